@@ -1,0 +1,1 @@
+//! The `evenkeel-test` crate.

@@ -1,0 +1,86 @@
+//! From the bytes of a list or a watch to packed records.
+
+use crate::{
+    cache::{Cache, Record, pack::Packer, record::Arrival, watch::Spec},
+    model::{Error, ErrorKind, Kind, Result},
+    wire::{
+        Encoding,
+        decode::{self, Format},
+        head::{Head, scan_json, scan_protobuf},
+        malformed,
+    },
+};
+use evenkeel_protobuf::Message;
+use std::{borrow::Cow, sync::Arc};
+
+pub(super) struct Intake {
+    kind: Kind,
+    metadata_only: bool,
+    /// `None` for a kind that is read as JSON.
+    message: Option<Message>,
+    fell_back: bool,
+    packer: Packer,
+}
+
+impl Intake {
+    pub fn new(spec: &Spec) -> Self {
+        Self {
+            kind: spec.kind.clone(),
+            metadata_only: spec.metadata_only,
+            message: decode::message(&spec.kind, spec.metadata_only),
+            fell_back: false,
+            packer: Packer::default(),
+        }
+    }
+
+    pub fn wants_protobuf(&self) -> bool {
+        self.message.is_some()
+    }
+
+    /// Whether the last error was an object that our protobuf tables cannot wholly read. Asking clears it.
+    pub fn take_fallback(&mut self) -> bool {
+        std::mem::take(&mut self.fell_back)
+    }
+
+    /// Reuses the cache's record if the object has not changed, so that a relist needs no second copy.
+    pub fn listed(&mut self, object: &[u8], encoding: Encoding, cache: &Cache) -> Result<Arc<Record>> {
+        let arrival = self.arrival(object, encoding)?;
+        let key = &arrival.scan.head.key;
+        let known = cache.update(key.namespace(), |shard, _| shard.store.watched(key).filter(|known| arrival.is(known)).cloned());
+        known.flatten().map_or_else(|| self.pack(arrival), Ok)
+    }
+
+    pub fn watched(&mut self, object: &[u8], encoding: Encoding) -> Result<Arc<Record>> {
+        let arrival = self.arrival(object, encoding)?;
+        self.pack(arrival)
+    }
+
+    fn arrival<'a>(&self, object: &'a [u8], encoding: Encoding) -> Result<Arrival<'a>> {
+        let bytes = match self.metadata_only && decode::has_last_applied(object) {
+            true => Cow::Owned(decode::metadata_alone(object, encoding)?),
+            false => Cow::Borrowed(object),
+        };
+        match (encoding, self.message) {
+            (Encoding::Json, _) => Arrival::json(bytes, &self.kind),
+            (Encoding::Protobuf, Some(message)) => Ok(Arrival::new(scan_protobuf(&bytes)?, bytes, Format::Protobuf(message))),
+            (Encoding::Protobuf, None) => Err(malformed("it is protobuf, which was not asked for")),
+        }
+    }
+
+    /// A field that a newer server sends must not be lost, and only JSON has its name.
+    fn pack(&mut self, arrival: Arrival<'_>) -> Result<Arc<Record>> {
+        if let Err(error) = arrival.check() {
+            (self.message, self.fell_back) = (None, true);
+            return Err(Error::new(ErrorKind::Undecodable, format!("{} {}: {error}", self.kind, arrival.scan.head.key)));
+        }
+        Ok(arrival.pack(&mut self.packer))
+    }
+}
+
+pub(super) fn head(object: &[u8], encoding: Encoding) -> Result<Head> {
+    match encoding {
+        Encoding::Json => scan_json(object),
+        Encoding::Protobuf => scan_protobuf(object),
+    }
+    .map(|scan| scan.head)
+}

@@ -1,0 +1,328 @@
+//! What one watch has delivered, and an overlay of what this process has learned ahead of it.
+//!
+//! The watched objects are always the server's state at `position`. A response never enters them, because a late
+//! event would then undo it. It goes into the overlay, and leaves when the position passes it.
+//!
+//! There is no I/O and no clock here. Each input appends the steps that it causes in what readers see.
+
+use super::Record;
+use crate::model::{HashMap, Key, Version};
+use std::{collections::BTreeSet, sync::Arc};
+
+/// A change in what readers see. A new UID is two steps: a deletion and a creation.
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub key: Key,
+    pub before: Option<Arc<Record>>,
+    pub after: Option<Arc<Record>>,
+    /// The version of the write that made the step, if that is known.
+    pub version: Option<Version>,
+    pub relisted: bool,
+}
+
+impl Step {
+    pub fn states(&self) -> impl Iterator<Item = &Arc<Record>> {
+        self.before.iter().chain(&self.after)
+    }
+}
+
+/// What a response says of one key.
+#[derive(Clone, Debug)]
+pub(crate) enum Fact {
+    Present(Arc<Record>),
+    /// At this version there was no such object within the selectors.
+    Absent(Version),
+    /// The object was deleted at some time after this version. Most deletions do not say when.
+    Deleted { uid: String, after: Version },
+}
+
+impl Fact {
+    fn version(&self) -> &Version {
+        match self {
+            Self::Present(record) => &record.version,
+            Self::Absent(version) | Self::Deleted { after: version, .. } => version,
+        }
+    }
+
+    fn record(&self) -> Option<&Arc<Record>> {
+        if let Self::Present(record) = self { Some(record) } else { None }
+    }
+
+    fn buries(&self, record: Option<&Arc<Record>>) -> bool {
+        matches!((self, record), (Self::Deleted { uid, .. }, Some(record)) if uid == record.uid())
+    }
+}
+
+/// Records by namespace, so that a list in one namespace does not pay for the others.
+#[derive(Default)]
+pub(crate) struct Table(HashMap<Box<str>, HashMap<Key, Arc<Record>>>);
+
+impl Table {
+    pub fn get(&self, key: &Key) -> Option<&Arc<Record>> {
+        self.0.get(key.namespace().unwrap_or_default())?.get(key)
+    }
+
+    pub fn insert(&mut self, record: Arc<Record>) {
+        let namespace = record.key.namespace().unwrap_or_default();
+        let records = match self.0.get_mut(namespace) {
+            Some(records) => records,
+            None => self.0.entry(namespace.into()).or_default(),
+        };
+        // The old key's text belongs to the old record, and should go with it.
+        records.remove(&record.key);
+        records.insert(record.key.clone(), record);
+    }
+
+    fn remove(&mut self, key: &Key) {
+        let namespace = key.namespace().unwrap_or_default();
+        if self.0.get_mut(namespace).is_some_and(|records| records.remove(key).is_some() && records.is_empty()) {
+            self.0.remove(namespace);
+        }
+    }
+
+    fn records(&self, namespace: Option<&str>) -> impl Iterator<Item = &Arc<Record>> {
+        let one = namespace.and_then(|namespace| self.0.get(namespace));
+        let all = namespace.is_none().then(|| self.0.values()).into_iter().flatten();
+        one.into_iter().chain(all).flat_map(HashMap::values)
+    }
+}
+
+/// A key whose state only the server knows.
+struct Doubt {
+    serial: u64,
+    /// The position that settles it, if one does.
+    until: Option<u128>,
+}
+
+#[derive(Default)]
+pub(crate) struct Store {
+    watched: Table,
+    /// The version of the last list, event or bookmark.
+    position: Option<Version>,
+    overlay: HashMap<Key, (u128, Fact)>,
+    /// The overlay's entries that the position has not reached.
+    ahead: BTreeSet<(u128, Key)>,
+    doubts: HashMap<Key, Doubt>,
+    doubts_raised: u64,
+    unordered: bool,
+}
+
+impl Store {
+    /// What readers see.
+    pub fn get(&self, key: &Key) -> Option<&Arc<Record>> {
+        match self.overlay.get(key) {
+            Some((_, fact)) => fact.record(),
+            None => self.watched.get(key),
+        }
+    }
+
+    /// What readers see, in no order.
+    pub fn records(&self, namespace: Option<&str>) -> impl Iterator<Item = &Arc<Record>> {
+        let overlaid = self.overlay.values().filter_map(|(_, fact)| fact.record());
+        let overlaid = overlaid.filter(move |record| namespace.is_none() || record.key.namespace() == namespace);
+        self.watched.records(namespace).filter(|record| !self.overlay.contains_key(&record.key)).chain(overlaid)
+    }
+
+    pub fn watched(&self, key: &Key) -> Option<&Arc<Record>> {
+        self.watched.get(key)
+    }
+
+    pub fn position(&self) -> Option<&Version> {
+        self.position.as_ref()
+    }
+
+    /// The position as a number. Zero before the first list.
+    pub fn reached(&self) -> u128 {
+        self.position.as_ref().and_then(Version::number).unwrap_or_default()
+    }
+
+    /// The newest version known to have existed. A later consistent list is older only after a restore.
+    pub fn high_water(&self) -> u128 {
+        self.ahead.last().map_or(self.reached(), |(at, _)| *at)
+    }
+
+    pub fn overlay_len(&self) -> usize {
+        self.overlay.len() + self.doubts.len()
+    }
+
+    /// Whether the server has sent a version that is not a number. Nothing can then be proven, so reads go live.
+    pub fn is_unordered(&self) -> bool {
+        self.unordered
+    }
+
+    /// An `ADDED` or `MODIFIED` event.
+    pub fn put(&mut self, record: Arc<Record>, steps: &mut Vec<Step>) {
+        let (key, version) = (record.key.clone(), record.version.clone());
+        self.event(&key, version, steps, |watched| watched.insert(record));
+    }
+
+    /// A `DELETED` event, which may only mean that the object left the selectors.
+    pub fn remove(&mut self, key: &Key, version: Version, steps: &mut Vec<Step>) {
+        self.event(key, version, steps, |watched| watched.remove(key));
+    }
+
+    fn event(&mut self, key: &Key, version: Version, steps: &mut Vec<Step>, change: impl FnOnce(&mut Table)) {
+        if self.is_behind(&version) {
+            return;
+        }
+        let before = self.get(key).cloned();
+        change(&mut self.watched);
+        self.move_to(version.clone());
+        self.retire(key);
+        step(key, before, self.get(key).cloned(), Some(version), steps);
+        self.retire_passed(steps);
+    }
+
+    pub fn bookmark(&mut self, version: Version, steps: &mut Vec<Step>) {
+        if !self.is_behind(&version) {
+            self.move_to(version);
+            self.retire_passed(steps);
+        }
+    }
+
+    /// Replaces the watched objects, unless the list is older than they are.
+    pub fn relist(&mut self, listed: Table, version: Version, steps: &mut Vec<Step>) {
+        if !self.is_behind(&version) {
+            self.replace(listed, version, false, steps);
+        }
+    }
+
+    /// Follows a cluster that was restored from a backup. Every remembered version is void.
+    pub fn reset(&mut self, listed: Table, version: Version, steps: &mut Vec<Step>) {
+        self.replace(listed, version, true, steps);
+    }
+
+    fn replace(&mut self, listed: Table, version: Version, restored: bool, steps: &mut Vec<Step>) {
+        let (first, relisted) = (steps.len(), self.position.is_some());
+        let old = std::mem::replace(&mut self.watched, listed);
+        let overlaid: HashMap<Key, _> = self.overlay.iter().map(|(key, (_, fact))| (key.clone(), fact.record().cloned())).collect();
+        self.move_to(version);
+        if restored {
+            self.overlay.clear();
+            self.ahead.clear();
+        }
+        overlaid.keys().for_each(|key| self.retire(key));
+
+        let mut compare = |key: &Key, before: Option<Arc<Record>>, comparable: bool| match (before, self.get(key).cloned()) {
+            (Some(before), Some(after)) if comparable && before.same_version(&after) && !before.same_bytes(&after) => {
+                steps.push(Step { key: key.clone(), before: Some(before), after: Some(after), version: None, relisted });
+            }
+            (before, after) => {
+                let version = after.as_ref().map(|record| record.version.clone());
+                step(key, before, after, version, steps);
+            }
+        };
+        let appeared = self.watched.records(None).filter(|record| old.get(&record.key).is_none());
+        for record in old.records(None).chain(appeared).filter(|record| !overlaid.contains_key(&record.key)) {
+            compare(&record.key, old.get(&record.key).cloned(), true);
+        }
+        // A response and a list item of one version may differ in encoding alone.
+        overlaid.into_iter().for_each(|(key, before)| compare(&key, before, restored));
+        steps[first..].iter_mut().for_each(|step| step.relisted = relisted);
+    }
+
+    /// Takes in a response, if it is news.
+    pub fn offer(&mut self, key: &Key, fact: Fact, steps: &mut Vec<Step>) {
+        self.unordered |= fact.version().number().is_none();
+        let Some(mut at) = fact.version().number().filter(|_| !self.unordered) else { return };
+        let before = self.get(key).cloned();
+        if fact.buries(before.as_ref()) {
+            at = at.max(before.as_ref().and_then(|record| record.version.number()).unwrap_or_default());
+        } else if at <= self.known_at(key) || self.overlay.get(key).is_some_and(|(_, held)| held.buries(fact.record())) {
+            return;
+        }
+        let version = (!matches!(fact, Fact::Deleted { .. })).then(|| fact.version().clone());
+        if let Some((replaced, _)) = self.overlay.insert(key.clone(), (at, fact)) {
+            self.ahead.remove(&(replaced, key.clone()));
+        }
+        if at > self.reached() {
+            self.ahead.insert((at, key.clone()));
+        }
+        step(key, before, self.get(key).cloned(), version, steps);
+    }
+
+    /// The version as of which this key's state is known.
+    pub fn known_at(&self, key: &Key) -> u128 {
+        self.overlay.get(key).map_or(0, |(at, _)| *at).max(self.reached())
+    }
+
+    /// Notes that the key has changed in a way that cannot be put in the overlay, at `version` if that is known.
+    pub fn doubt(&mut self, key: &Key, version: Option<&Version>) {
+        let mut until = version.and_then(Version::number);
+        if until.is_some_and(|until| until <= self.known_at(key)) {
+            return;
+        }
+        if let Some(earlier) = self.doubts.get(key) {
+            until = until.zip(earlier.until).map(|(new, old)| new.max(old));
+        }
+        self.doubts_raised += 1;
+        self.doubts.insert(key.clone(), Doubt { serial: self.doubts_raised, until });
+    }
+
+    pub fn is_doubtful(&self, key: &Key) -> bool {
+        self.doubts.contains_key(key)
+    }
+
+    pub fn doubtful(&self) -> impl Iterator<Item = &Key> {
+        self.doubts.keys()
+    }
+
+    /// Taken before a consistent read, and given to [`Store::resolve`] after it.
+    pub fn doubts_raised(&self) -> u64 {
+        self.doubts_raised
+    }
+
+    /// Drops the doubts, of one key or of all, that were raised before a consistent read began.
+    pub fn resolve(&mut self, key: Option<&Key>, raised: u64) {
+        match key {
+            Some(key) if self.doubts.get(key).is_some_and(|doubt| doubt.serial <= raised) => drop(self.doubts.remove(key)),
+            Some(_) => {}
+            None => self.doubts.retain(|_, doubt| doubt.serial > raised),
+        }
+    }
+
+    fn is_behind(&self, version: &Version) -> bool {
+        !self.unordered && version.number().is_some_and(|number| number < self.reached())
+    }
+
+    fn move_to(&mut self, version: Version) {
+        // A resource that was never written may be listed at "0", which is merely before everything.
+        self.unordered |= version.number().is_none() && version != Version::parse("0");
+        self.position = Some(version);
+        let reached = self.reached();
+        if !self.doubts.is_empty() {
+            self.doubts.retain(|_, doubt| doubt.until.is_none_or(|until| until > reached));
+        }
+    }
+
+    /// Drops the key's overlay entry if the watch has caught up with it.
+    fn retire(&mut self, key: &Key) {
+        let Some((at, fact)) = self.overlay.get(key).filter(|(at, _)| *at <= self.reached()) else { return };
+        let (at, still_needed) = (*at, fact.buries(self.watched.get(key)));
+        self.ahead.remove(&(at, key.clone()));
+        if !still_needed {
+            self.overlay.remove(key);
+        }
+    }
+
+    fn retire_passed(&mut self, steps: &mut Vec<Step>) {
+        while let Some((_, key)) = self.ahead.first().filter(|(at, _)| *at <= self.reached()).cloned() {
+            let before = self.get(&key).cloned();
+            self.retire(&key);
+            step(&key, before, self.get(&key).cloned(), None, steps);
+        }
+    }
+}
+
+fn step(key: &Key, before: Option<Arc<Record>>, after: Option<Arc<Record>>, version: Option<Version>, steps: &mut Vec<Step>) {
+    let mut push = |before, after, version| steps.push(Step { key: key.clone(), before, after, version, relisted: false });
+    match (before, after) {
+        (None, None) => {}
+        (Some(before), Some(after)) if before.same_version(&after) => after.inherit(&before),
+        (Some(before), Some(after)) if before.uid() != after.uid() => {
+            push(Some(before), None, None);
+            push(None, Some(after), version);
+        }
+        (before, after) => push(before, after, version),
+    }
+}

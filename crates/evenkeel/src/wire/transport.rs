@@ -1,0 +1,250 @@
+//! Sending requests, with deadlines, and repeating those that are safe to repeat.
+
+use super::{
+    Encoding, LARGEST_OBJECT,
+    config::{self, ConfigSource},
+    malformed,
+    request::{PROTOBUF, Request},
+    status::Refusal,
+};
+use crate::model::{
+    Error, ErrorKind, Result,
+    backoff::{Backoff, FOREVER},
+    metrics::{Metrics, series},
+    upstream::kube,
+};
+use bytes::Bytes;
+use http::{Method, header};
+use http_body_util::BodyExt;
+use parking_lot::RwLock;
+use std::{sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep, timeout};
+
+/// Just under a minute, so that a silent connection is replaced within one.
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(55);
+const ATTEMPTS: u32 = 6;
+const RETRY: Backoff = Backoff { first: Duration::from_millis(100), most: Duration::from_secs(2) };
+
+pub(crate) struct Transport {
+    source: ConfigSource,
+    client: RwLock<kube::Client>,
+    /// When the credentials were last read again.
+    reloaded: tokio::sync::Mutex<Option<Instant>>,
+    host: String,
+    /// How long the server may take over a request, or say nothing on a stream.
+    pub timeout: Duration,
+    pub metrics: Arc<Metrics>,
+}
+
+/// A successful response whose body is still to be read.
+pub(crate) struct Stream {
+    pub encoding: Encoding,
+    code: u16,
+    body: kube::client::Body,
+    timeout: Duration,
+}
+
+/// A successful response.
+pub(crate) struct Reply {
+    pub created: bool,
+    pub body: Vec<u8>,
+}
+
+/// What [`Transport::call`] came to.
+pub(crate) struct Outcome {
+    pub result: Result<Reply>,
+    /// An attempt, perhaps an earlier one, may have taken effect without our hearing of it.
+    pub lost: bool,
+}
+
+/// One attempt's failure.
+struct Miss {
+    error: Error,
+    may_have_landed: bool,
+}
+
+impl Transport {
+    pub async fn connect(source: ConfigSource, timeout: Duration) -> Result<Self> {
+        let config = source.load().await?;
+        let url = &config.cluster_url;
+        let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default().into();
+        let client = RwLock::new(config::connect(config)?);
+        let timeout = timeout.clamp(Duration::from_secs(2), FOREVER);
+        Ok(Self { source, client, reloaded: None.into(), host, timeout, metrics: Arc::default() })
+    }
+
+    pub fn kube(&self) -> kube::Client {
+        self.client.read().clone()
+    }
+
+    /// Makes one attempt, and another with fresh credentials after a 401. Retrying is the caller's business.
+    pub async fn open(&self, request: &Request) -> Result<Stream> {
+        self.authorized(request).await.map_err(|miss| miss.error.during(request))
+    }
+
+    /// Reads, with retries.
+    pub async fn read(&self, request: &Request) -> Result<Vec<u8>> {
+        Ok(self.call(request, true, || Ok(())).await.result?.body)
+    }
+
+    /// Sends a request until it is answered. One that certainly had no effect is always repeated, and one that may have
+    /// had only if it is `repeatable`. `permit` is asked before each attempt.
+    pub async fn call(&self, request: &Request, repeatable: bool, permit: impl Fn() -> Result<()>) -> Outcome {
+        let (mut lost, mut retries) = (false, Retries::new(self.timeout));
+        let error = loop {
+            if let Err(error) = permit() {
+                break error;
+            }
+            let miss = match timeout(self.timeout, self.exchange(request)).await {
+                Ok(Ok(reply)) => return Outcome { result: Ok(reply), lost },
+                Ok(Err(miss)) => miss,
+                Err(_) => Miss { error: self.silent(), may_have_landed: true },
+            };
+            lost |= miss.may_have_landed && request.method() != Method::GET;
+            if (miss.may_have_landed && !repeatable) || !retries.wait(&miss.error).await {
+                break miss.error;
+            }
+        };
+        Outcome { result: Err(error.during(request)), lost }
+    }
+
+    async fn exchange(&self, request: &Request) -> Result<Reply, Miss> {
+        let mut stream = self.authorized(request).await?;
+        let body = stream.collect(LARGEST_OBJECT).await.map_err(|error| Miss { error, may_have_landed: true })?;
+        Ok(Reply { created: stream.code == 201, body })
+    }
+
+    async fn authorized(&self, request: &Request) -> Result<Stream, Miss> {
+        let sent = Instant::now();
+        match self.attempt(request).await {
+            Err(miss) if miss.error.is(ErrorKind::Unauthorized) && self.reload(sent).await => self.attempt(request).await,
+            other => other,
+        }
+    }
+
+    /// Reads the credentials again, once for all the requests that failed together.
+    async fn reload(&self, refused_at: Instant) -> bool {
+        let mut reloaded = self.reloaded.lock().await;
+        if reloaded.is_some_and(|at| at > refused_at) {
+            return true;
+        }
+        // A credential plugin is a blocking child process.
+        let client = match self.source.load().await {
+            Ok(config) => tokio::task::spawn_blocking(|| config::connect(config)).await,
+            Err(error) => Ok(Err(error)),
+        };
+        *reloaded = Some(Instant::now());
+        match client {
+            Ok(Ok(client)) => *self.client.write() = client,
+            Ok(Err(error)) => tracing::warn!("the credentials were refused, and reading them again failed: {error}"),
+            Err(_) => return false,
+        }
+        true
+    }
+
+    async fn attempt(&self, request: &Request) -> Result<Stream, Miss> {
+        let http = request.to_http().map_err(|error| Miss { error, may_have_landed: false })?;
+        let response = match timeout(self.timeout, self.kube().send(http)).await {
+            Ok(response) => response.map_err(|error| self.unreachable(&error)),
+            Err(_) => Err(Miss { error: self.silent(), may_have_landed: true }),
+        };
+        let status = response.as_ref().map(|response| response.status()).ok();
+        let code = status.as_ref().map_or("<error>", |status| status.as_str());
+        let labels = [("code", code), ("host", &self.host), ("method", request.method().as_str())];
+        series(&self.metrics.requests, &labels).inc();
+
+        let (parts, body) = response?.into_parts();
+        let header = |name| parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let encoding = if header(header::CONTENT_TYPE).starts_with(PROTOBUF) { Encoding::Protobuf } else { Encoding::Json };
+        let mut stream = Stream { encoding, code: parts.status.as_u16(), body, timeout: self.timeout };
+        if parts.status.is_success() {
+            return Ok(stream);
+        }
+        let refusal = Refusal {
+            code: Some(stream.code),
+            retry_after: header(header::RETRY_AFTER).trim().parse().ok(),
+            encoding,
+            body: &stream.collect(8 << 20).await.unwrap_or_default(),
+            holds_secrets: request.holds_secrets,
+        };
+        let error = refusal.into_error();
+        // After a 5xx the server, or a proxy, has only given up waiting.
+        Err(Miss { may_have_landed: stream.code >= 500 && !error.is(ErrorKind::Invalid), error })
+    }
+
+    fn unreachable(&self, error: &kube::Error) -> Miss {
+        let connecting = matches!(error, kube::Error::Service(cause)
+            if cause.downcast_ref::<hyper_util::client::legacy::Error>().is_some_and(|cause| cause.is_connect()));
+        let message = format!(
+            "the API server at {} cannot be reached: {}; check that it is up, and the kubeconfig's server and certificate",
+            self.host,
+            config::cause(error)
+        );
+        let may_have_landed = !connecting && !matches!(error, kube::Error::Auth(_));
+        Miss { error: Error::new(ErrorKind::Unavailable, message), may_have_landed }
+    }
+
+    fn silent(&self) -> Error {
+        let message = format!("the API server at {} did not answer within {:?}; check the network", self.host, self.timeout);
+        Error::new(ErrorKind::Timeout, message)
+    }
+}
+
+/// The patience of one call: a few more attempts, none of them begun later than a timeout after the first failure.
+pub(crate) struct Retries {
+    failures: u32,
+    patience: Duration,
+    first_failure: Option<Instant>,
+}
+
+impl Retries {
+    pub fn new(patience: Duration) -> Self {
+        Self { failures: 0, patience, first_failure: None }
+    }
+
+    /// Waits for the next attempt, or says that there is none.
+    pub async fn wait(&mut self, error: &Error) -> bool {
+        let delay = RETRY.delay(self.failures, &mut fastrand::Rng::new()).max(error.retry_after().unwrap_or_default());
+        let spent = self.first_failure.get_or_insert_with(Instant::now).elapsed();
+        self.failures += 1;
+        let passing = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout | ErrorKind::Expired);
+        let again = passing && self.failures < ATTEMPTS && spent + delay < self.patience;
+        if again {
+            sleep(delay).await;
+        }
+        again
+    }
+}
+
+impl Stream {
+    /// The next piece of the body, or `None` at its clean end.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
+        loop {
+            let frame = timeout(self.timeout, self.body.frame()).await.map_err(|_| {
+                Error::new(ErrorKind::Timeout, format!("the connection was silent for {:?}; check the network", self.timeout))
+            })?;
+            match frame {
+                None => return Ok(None),
+                Some(Err(error)) => {
+                    return Err(Error::new(ErrorKind::Unavailable, format!("the connection broke: {}", config::cause(&error))));
+                }
+                Some(Ok(frame)) => {
+                    if let Ok(data) = frame.into_data() {
+                        return Ok(Some(data));
+                    }
+                }
+            }
+        }
+    }
+
+    async fn collect(&mut self, limit: usize) -> Result<Vec<u8>> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            if body.len() + chunk.len() > limit {
+                return Err(malformed(format_args!("it is over the limit of {} MiB", limit >> 20)));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+}

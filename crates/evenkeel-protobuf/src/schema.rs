@@ -33,6 +33,7 @@ pub(crate) enum Type {
     Struct(&'static Schema),
     Time,
     MicroTime,
+    #[allow(dead_code, reason = "no kind holds one at present, but a refresh may bring one")]
     Duration,
     Quantity,
     IntOrString,

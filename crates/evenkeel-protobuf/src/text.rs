@@ -68,3 +68,32 @@ pub(crate) fn duration(nanos: i64) -> String {
     let number = format!("{}.{:02$}", rest / scale, rest % scale, decimals as usize);
     out + number.trim_end_matches('0').trim_end_matches('.') + unit
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use crate::schema::Type;
+    use crate::special;
+
+    /// No kind holds a Duration, so the integration tests cannot reach it.
+    #[test]
+    fn durations_read_as_go_prints_them() {
+        for (nanos, expected) in [
+            (0, "0s"),
+            (100, "100ns"),
+            (1_100, "1.1µs"),
+            (2_200_000, "2.2ms"),
+            (10_000_000_000, "10s"),
+            (245_001_000_000, "4m5.001s"),
+            (3_600_000_000_000, "1h0m0s"),
+            (480_000_000_001, "8m0.000000001s"),
+            (i64::MAX, "2562047h47m16.854775807s"),
+            (i64::MIN, "-2562047h47m16.854775808s"),
+        ] {
+            let mut bytes = vec![8];
+            bytes.extend((0..10).map(|i| (nanos as u64 >> (7 * i)) as u8 & 0x7f | if i < 9 { 0x80 } else { 0 }));
+            assert_eq!(String::deserialize(special::read(Type::Duration, &bytes).unwrap()).unwrap(), expected);
+        }
+    }
+}

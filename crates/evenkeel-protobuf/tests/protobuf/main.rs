@@ -1,0 +1,9 @@
+//! The integration tests, in one binary.
+
+mod build;
+mod errors;
+mod fixtures;
+mod hostile;
+mod types;
+mod values;
+mod wire;

@@ -1,0 +1,10 @@
+//! The kit, against real servers.
+
+mod assets;
+mod child;
+mod cluster;
+mod faults;
+mod lifetime;
+mod requests;
+mod support;
+mod watches;

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::Path;
 use std::{env, fs};
 
-use evenkeel_protobuf::{Deserializer, Envelope, Message};
+use evenkeel_protobuf::{Deserializer, Envelope, Fields, Message, Wire};
 use k8s_openapi::api::{apps, batch, core, rbac};
 use kube::core::DynamicObject;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::build::{differences, everything};
 
@@ -34,6 +34,9 @@ fn compare(path: &Path) -> Vec<String> {
     let body = fs::read(path).unwrap();
     let mut json: Value = serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
     let Envelope { api_version, kind, object } = Envelope::open(&body).unwrap();
+    if name == "core.v1.WatchEvent" {
+        return differences(&name, Some(&watch_event(object)), Some(&json));
+    }
     let Some(message) = Message::find(api_version, kind) else { return vec![format!("{name}: no schema")] };
     if let Err(error) = message.check(object) {
         return vec![format!("{name}: {error}")];
@@ -63,6 +66,14 @@ fn compare(path: &Path) -> Vec<String> {
         Ok(value) => differences(&name, Some(&value), Some(&json)),
         Err(error) => vec![format!("{name}: {error}")],
     }
+}
+
+/// A watch event has no apiVersion or kind, and so no `Message`: it is taken apart with `Fields`.
+fn watch_event(bytes: &[u8]) -> Value {
+    let fields = |bytes| Fields::new(bytes).collect::<Result<Vec<_>, _>>().unwrap();
+    let [(1, Wire::Bytes(event)), (2, Wire::Bytes(object))] = fields(bytes)[..] else { panic!("not an event") };
+    let [(1, Wire::Bytes(raw))] = fields(object)[..] else { panic!("not a RawExtension") };
+    json!({"type": str::from_utf8(event).unwrap(), "object": serde_json::from_slice::<Value>(raw).unwrap()})
 }
 
 fn same<T: DeserializeOwned + PartialEq + std::fmt::Debug>(wire: Deserializer<'_>, json: &Value) {

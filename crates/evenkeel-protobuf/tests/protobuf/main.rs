@@ -4,6 +4,7 @@ mod build;
 mod errors;
 mod fixtures;
 mod hostile;
+mod server;
 mod types;
 mod values;
 mod wire;

@@ -19,6 +19,10 @@ const JSON: &str = "application/json";
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const METADATA: &str = ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
+/// Fields that were null when unset, until this minor version omitted them. The protobuf did not change, so no
+/// reader can follow both. The README lists them.
+const OMITTED_SINCE: [(u32, &str); 3] = [(31, "containerName"), (31, "onPodConditions"), (34, "creationTimestamp")];
+
 #[tokio::test]
 async fn every_object_reads_the_same_in_both_encodings() -> Result<()> {
     let cluster = Cluster::shared().await?;
@@ -26,7 +30,7 @@ async fn every_object_reads_the_same_in_both_encodings() -> Result<()> {
     let discovery = Discovery::new(client.clone()).run().await?;
     let created = create_objects(&client, &discovery, &namespace).await?;
     let minor: u32 = client.apiserver_version().await?.minor.trim_end_matches('+').parse()?;
-    let server = Server { client: client.clone(), null_timestamps: minor < 34 };
+    let server = Server { client: client.clone(), minor };
 
     // The server's own objects count too: roles, flow schemas, leases and more.
     let (mut failures, mut compared, mut objects) = (Vec::new(), BTreeSet::new(), 0);
@@ -87,8 +91,7 @@ async fn create_objects(client: &Client, discovery: &Discovery, namespace: &str)
 
 struct Server {
     client: Client,
-    /// Before 1.34, JSON has `"creationTimestamp": null` where it now has nothing. The bytes are the same.
-    null_timestamps: bool,
+    minor: u32,
 }
 
 impl Server {
@@ -104,8 +107,8 @@ impl Server {
             let body = self.get(path, &format!("{PROTOBUF}{form}")).await?;
             if before == self.get(path, &format!("{JSON}{form}")).await? {
                 let mut json = serde_json::from_slice(&before)?;
-                if self.null_timestamps {
-                    drop_null_timestamps(&mut json);
+                for (_, key) in OMITTED_SINCE.iter().filter(|(since, _)| self.minor < *since) {
+                    drop_nulls(&mut json, key);
                 }
                 return Ok(differences(path, Some(&decode(&body).context(path.to_owned())?), Some(&json)));
             }
@@ -121,13 +124,13 @@ fn decode(body: &[u8]) -> Result<Value> {
     Ok(Value::deserialize(message.deserializer(object, everything(api_version, kind)))?)
 }
 
-fn drop_null_timestamps(value: &mut Value) {
+fn drop_nulls(value: &mut Value, name: &str) {
     match value {
         Value::Object(object) => {
-            object.retain(|key, value| key != "creationTimestamp" || !value.is_null());
-            object.values_mut().for_each(drop_null_timestamps);
+            object.retain(|key, value| key != name || !value.is_null());
+            object.values_mut().for_each(|value| drop_nulls(value, name));
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_null_timestamps),
+        Value::Array(items) => items.iter_mut().for_each(|item| drop_nulls(item, name)),
         _ => {}
     }
 }

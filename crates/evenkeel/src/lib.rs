@@ -1,1 +1,75 @@
-//! The `evenkeel` crate.
+//! A Kubernetes controller runtime.
+//!
+//! You write one async function. evenkeel wakes it for exactly what it read, never shows it a world older than its own
+//! writes, and sends only the writes that would change something.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Reconcile objects | [`Controller`] and [`Context`] |
+//! | Run controllers as a program | [`Operator`] |
+//! | Read, write and wait without a controller | [`Client`] |
+//! | Cache less, or add an index | [`Watch`] |
+//!
+//! # Features
+//!
+//! | Feature | Default | Gives |
+//! |---|---|---|
+//! | `ring`, `aws-lc-rs` | `ring` | The TLS provider. One is needed |
+//! | `servers` | Yes | Probes, metrics, webhooks and the debug page |
+//! | `cli` | Yes | `Operator::main`: flags, signals, logs and manifests |
+//!
+//! Your program chooses the Kubernetes version of the types, by a feature of `k8s-openapi` such as `latest`.
+
+// Each module uses only those above it.
+mod model;
+
+mod wire;
+
+mod cache;
+
+mod client;
+
+mod controller;
+
+pub use {
+    cache::{health::CacheStatus, index::Index, watch::Watch},
+    client::{
+        Client,
+        builder::ClientBuilder,
+        changes::{Change, Changes},
+        delete::{Delete, Deleted, Propagation},
+        get::Get,
+        list::{List, Listing},
+        own::{Own, Prune},
+        patch::Patch,
+        wait::Wait,
+        write::Write,
+    },
+    controller::{
+        access::Access,
+        conditions,
+        context::Context,
+        declare::Controller,
+        events::Event,
+        outcome::{Action, Cleanup, Failure},
+        run::Run,
+        trigger::{Source, Trigger, generation_changed},
+    },
+    model::{
+        call::Call,
+        error::{Error, ErrorKind},
+        key::Key,
+        kind::{Kind, Object},
+        labels::Labels,
+        upstream::{k8s_openapi, kube},
+        version::{Freshness, Version},
+    },
+};
+
+/// What most operators need, for a glob import.
+pub mod prelude {
+    pub use crate::{
+        Access, Action, Cleanup, Context, Controller, Failure, Freshness, Key, Trigger, Watch, kube::ResourceExt as _,
+    };
+    pub use std::{process::ExitCode, sync::Arc};
+}

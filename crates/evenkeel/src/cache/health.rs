@@ -89,7 +89,12 @@ impl Cache {
     }
 
     fn first_fault(&self, good: impl Fn(&Health) -> bool) -> Option<Error> {
-        self.state.lock().shards.iter().find(|shard| !good(&shard.health)).map(|shard| shard.health.not_synced(&self.spec))
+        self.state
+            .lock()
+            .shards
+            .iter()
+            .find(|shard| !good(&shard.health))
+            .map(|shard| shard.health.not_synced(&self.spec))
     }
 
     async fn wait_until(&self, limit: Duration, good: impl Fn(&Health) -> bool) -> Result<()> {

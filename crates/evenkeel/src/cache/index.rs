@@ -60,12 +60,19 @@ impl AnyIndex {
             let report = |panic: &String| tracing::error!("the index {name:?} panicked on {}: {panic}", record.key);
             contain(|| values(&object)).inspect_err(report).ok()
         };
-        Self { id: digest((name, defined_at, TypeId::of::<K>())), name, needs_body: !K::metadata_api(), values: Arc::new(values) }
+        Self {
+            id: digest((name, defined_at, TypeId::of::<K>())),
+            name,
+            needs_body: !K::metadata_api(),
+            values: Arc::new(values),
+        }
     }
 
     /// By the UID of the controlling owner. Needs only heads.
     pub fn by_controller() -> Self {
-        let values = |_: &Decoder, record: &Record| Some(record.controller().map(|owner| owner.uid.into()).into_iter().collect());
+        let values = |_: &Decoder, record: &Record| {
+            Some(record.controller().map(|owner| owner.uid.into()).into_iter().collect())
+        };
         Self { id: 0, name: "controller", needs_body: false, values: Arc::new(values) }
     }
 }
@@ -117,7 +124,8 @@ impl Query {
     }
 
     pub fn matches_head(&self, record: &Record) -> bool {
-        (self.namespace.is_none() || self.namespace.as_deref() == record.key.namespace()) && record.matches(&self.labels)
+        (self.namespace.is_none() || self.namespace.as_deref() == record.key.namespace())
+            && record.matches(&self.labels)
     }
 }
 
@@ -159,7 +167,8 @@ impl IndexTable {
                 }
             }
             let Some(record) = shown(&key) else { continue };
-            let values: Vec<_> = self.lookup.values(record).map_or(vec![None], |values| values.into_iter().map(Some).collect());
+            let values: Vec<_> =
+                self.lookup.values(record).map_or(vec![None], |values| values.into_iter().map(Some).collect());
             for value in &values {
                 self.keys.entry(value.clone()).or_default().insert(key.clone());
             }

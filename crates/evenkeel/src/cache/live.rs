@@ -1,9 +1,6 @@
 //! Reads that may need the server, and the way its answers enter the overlay.
 
-use super::{
-    Cache, Query, Record,
-    store::Fact,
-};
+use super::{Cache, Query, Record, store::Fact};
 use crate::{
     model::{ErrorKind, Freshness, Key, Kind, Result, Selector, Version, fields::Fields},
     wire::{
@@ -23,7 +20,8 @@ pub(crate) async fn get(
     freshness: &Freshness,
     metadata_only: bool,
 ) -> Result<Option<Arc<Record>>> {
-    let request = Request::object("get", kind, key).get_freshness(freshness).accepting(false, Shape::of_object(metadata_only));
+    let request =
+        Request::object("get", kind, key).get_freshness(freshness).accepting(false, Shape::of_object(metadata_only));
     match transport.read(&request).await {
         Ok(body) => Record::from_json(body, kind).map(Some).map_err(|error| error.during(request)),
         Err(error) if error.is(ErrorKind::NotFound) => Ok(None),
@@ -82,7 +80,10 @@ impl Cache {
     pub fn is_fresh(&self, freshness: &Freshness, namespace: Option<&str>, key: Option<&Key>) -> bool {
         let Freshness::AtLeast(version) = freshness else { return *freshness == Freshness::Cached };
         let state = self.state.lock();
-        let known = state.shards_of(namespace).iter().map(|shard| key.map_or(shard.store.reached(), |key| shard.store.known_at(key)));
+        let known = state
+            .shards_of(namespace)
+            .iter()
+            .map(|shard| key.map_or(shard.store.reached(), |key| shard.store.known_at(key)));
         version.number().is_some_and(|wanted| known.min() >= Some(wanted))
     }
 
@@ -147,7 +148,8 @@ impl Cache {
         let before = self.update(key.namespace(), |shard, _| (shard.store.doubts_raised(), shard.store.high_water()));
         let Some((raised, high_water)) = before else { return Ok(()) };
         let (place, fields) = ((self.kind(), key.namespace()), self.spec.fields.clone().and_name(key.name()));
-        let (records, version) = list(&self.transport, place, (&self.spec.labels, &fields), freshness, self.spec.metadata_only).await?;
+        let (records, version) =
+            list(&self.transport, place, (&self.spec.labels, &fields), freshness, self.spec.metadata_only).await?;
         let consistent = *freshness == Freshness::Latest;
         if consistent && version.number().is_some_and(|number| number < high_water) {
             self.request_relist();
@@ -179,7 +181,9 @@ impl Cache {
             record.decode::<Value>(kind).ok().and_then(|object| self.spec.fields.matches(&object))
         };
         let kept = || if self.spec.metadata_only { record.metadata_alone(kind).ok() } else { Some(record.clone()) };
-        let fact = selected.and_then(|selected| if selected { kept().map(Fact::Present) } else { Some(Fact::Absent(record.version.clone())) });
+        let fact = selected.and_then(|selected| {
+            if selected { kept().map(Fact::Present) } else { Some(Fact::Absent(record.version.clone())) }
+        });
         let shown = match fact {
             Some(fact) => self.offer(key, fact, sent),
             None => {
@@ -220,7 +224,8 @@ impl Cache {
     /// cluster has gone back in time. Says whether it has.
     pub fn detect_restore(&self, key: &Key, version: &Version, sent: Instant) -> bool {
         let restored = self.state.lock().shards_of(key.namespace()).iter().any(|shard| {
-            shard.health.moved.is_some_and(|moved| moved < sent) && version.number().is_some_and(|at| at <= shard.store.reached())
+            shard.health.moved.is_some_and(|moved| moved < sent)
+                && version.number().is_some_and(|at| at <= shard.store.reached())
         });
         if restored {
             self.request_relist();

@@ -27,7 +27,9 @@ impl Packed {
         match &self.base {
             None => Cow::Borrowed(&self.bytes),
             // These bytes never left the process. If they were corrupt, the object would read as undecodable.
-            Some((base, length)) => block::decompress_with_dict(&self.bytes, *length, &base.unpack()).unwrap_or_default().into(),
+            Some((base, length)) => {
+                block::decompress_with_dict(&self.bytes, *length, &base.unpack()).unwrap_or_default().into()
+            }
         }
     }
 

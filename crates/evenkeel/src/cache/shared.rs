@@ -1,13 +1,6 @@
 //! A cache as its readers share it: one store for each watched namespace, with indexes, listeners and waiters.
 
-use super::{
-    Query, Record, Step,
-    health::Health,
-    index::IndexTable,
-    memo::Decoder,
-    store::Store,
-    watch::Spec,
-};
+use super::{Query, Record, Step, health::Health, index::IndexTable, memo::Decoder, store::Store, watch::Spec};
 use crate::{
     model::{Error, ErrorKind, HashMap, Key, Kind, Result, metrics::series},
     wire::transport::Transport,
@@ -173,7 +166,11 @@ impl Cache {
     }
 
     /// Changes the shard of a namespace, if there is one, and publishes the steps.
-    pub(super) fn update<R>(&self, namespace: Option<&str>, change: impl FnOnce(&mut Shard, &mut Vec<Step>) -> R) -> Option<R> {
+    pub(super) fn update<R>(
+        &self,
+        namespace: Option<&str>,
+        change: impl FnOnce(&mut Shard, &mut Vec<Step>) -> R,
+    ) -> Option<R> {
         let at = position(&self.state.lock().shards, namespace)?;
         Some(self.update_shard(at, change))
     }
@@ -192,7 +189,8 @@ impl Cache {
         let state = self.state.lock();
         let records = state.shards.iter().flat_map(|shard| shard.store.records(None));
         let entry = size_of::<(Key, Arc<Record>)>() as f64;
-        let (objects, bytes) = records.fold((0, 0.0), |(objects, bytes), record| (objects + 1, bytes + entry + record.bytes()));
+        let (objects, bytes) =
+            records.fold((0, 0.0), |(objects, bytes), record| (objects + 1, bytes + entry + record.bytes()));
         (objects, bytes as usize + self.decoder.bytes())
     }
 }
@@ -229,7 +227,8 @@ impl State {
         let keys = || shards.iter().flat_map(|shard| shard.store.records(None)).map(|record| record.key.clone());
         let index = self.indexes.entry(lookup.index.id).or_insert_with(|| IndexTable::new(lookup, keys()));
         let current = index.catch_up(batch, |key| shown(shards, key));
-        current.then(|| index.find(&lookup.value).filter_map(|key| shown(shards, key)).filter(wanted).cloned().collect())
+        current
+            .then(|| index.find(&lookup.value).filter_map(|key| shown(shards, key)).filter(wanted).cloned().collect())
     }
 
     fn publish(&mut self, steps: &[Step]) {

@@ -154,17 +154,22 @@ impl Source {
 
     fn request(&self, verb: &str, shape: fn(bool) -> Shape) -> Request {
         let spec = &self.cache.spec;
-        Request::collection(verb, &spec.kind, self.namespace.as_deref()).accepting(self.intake.wants_protobuf(), shape(spec.metadata_only))
+        Request::collection(verb, &spec.kind, self.namespace.as_deref())
+            .accepting(self.intake.wants_protobuf(), shape(spec.metadata_only))
     }
 
     fn before(&self) -> Before {
-        self.update(|shard, _| Before { high_water: shard.store.high_water(), doubts_raised: shard.store.doubts_raised() })
+        self.update(|shard, _| Before {
+            high_water: shard.store.high_water(),
+            doubts_raised: shard.store.doubts_raised(),
+        })
     }
 
     /// Whether a consistent list is older than what was known before it was asked for.
     async fn went_back(&self, before: &Before) -> Result<bool> {
         // No selector: the server would search all its objects for one that matches.
-        let version = items::latest_version(&self.cache.transport, self.request("list", |_| Shape::MetadataList)).await?;
+        let version =
+            items::latest_version(&self.cache.transport, self.request("list", |_| Shape::MetadataList)).await?;
         Ok(version.number().is_some_and(|number| number < before.high_water))
     }
 
@@ -196,7 +201,8 @@ impl Source {
         let consistent = self.freshness == Freshness::Latest;
         let older = consistent && version.number().is_some_and(|number| number < before.high_water);
         if older && !self.went_back(before).await? {
-            let message = format!("a list of `{}` was older than the cache; check any proxy in between", self.cache.spec);
+            let message =
+                format!("a list of `{}` was older than the cache; check any proxy in between", self.cache.spec);
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         if older {
@@ -235,7 +241,10 @@ impl Source {
         let seconds = timeout.min(Duration::from_secs(3600)).mul_f64(0.7 + fastrand::f64() / 5.0).as_secs();
         let request = match (&listing, self.update(|shard, _| shard.store.position().cloned())) {
             (None, Some(position)) => request.param("resourceVersion", position).param("timeoutSeconds", seconds),
-            _ => request.param("sendInitialEvents", true).param("resourceVersionMatch", "NotOlderThan").param("timeoutSeconds", 600),
+            _ => request
+                .param("sendInitialEvents", true)
+                .param("resourceVersionMatch", "NotOlderThan")
+                .param("timeoutSeconds", 600),
         };
         let (streamed, mut wanted) = (listing.is_some(), self.wanted.clone());
         if !streamed {
@@ -258,7 +267,11 @@ impl Source {
                 let lasted = started.elapsed() >= Duration::from_secs(seconds);
                 // An early end may be a server that is shutting down, and the next one may have been restored.
                 self.next = if lasted { Next::Watch } else { Next::CheckForRestore };
-                if started.elapsed() < Duration::from_millis(500) { self.failures = 1 } else { self.progress() }
+                if started.elapsed() < Duration::from_millis(500) {
+                    self.failures = 1
+                } else {
+                    self.progress()
+                }
                 Ok(())
             }
         }
@@ -278,10 +291,13 @@ impl Source {
                 while let Some((event, object)) = events.next()? {
                     match (&mut listing, event) {
                         (None, _) => self.apply(event, object, encoding)?,
-                        (Some((_, listed)), EventType::Put) => listed.insert(self.intake.listed(object, encoding, &self.cache)?),
+                        (Some((_, listed)), EventType::Put) => {
+                            listed.insert(self.intake.listed(object, encoding, &self.cache)?)
+                        }
                         (Some(_), _) if memchr::memmem::find(object, END_OF_STREAMED_LIST).is_none() => {}
                         (Some((before, listed)), _) => {
-                            self.commit(std::mem::take(listed), intake::head(object, encoding)?.version, before).await?;
+                            self.commit(std::mem::take(listed), intake::head(object, encoding)?.version, before)
+                                .await?;
                             (listing, self.next) = (None, Next::CheckForRestore);
                             self.recover();
                         }

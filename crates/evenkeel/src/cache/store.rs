@@ -33,7 +33,10 @@ pub(crate) enum Fact {
     /// At this version there was no such object within the selectors.
     Absent(Version),
     /// The object was deleted at some time after this version. Most deletions do not say when.
-    Deleted { uid: String, after: Version },
+    Deleted {
+        uid: String,
+        after: Version,
+    },
 }
 
 impl Fact {
@@ -195,7 +198,8 @@ impl Store {
     fn replace(&mut self, listed: Table, version: Version, restored: bool, steps: &mut Vec<Step>) {
         let (first, relisted) = (steps.len(), self.position.is_some());
         let old = std::mem::replace(&mut self.watched, listed);
-        let overlaid: HashMap<Key, _> = self.overlay.iter().map(|(key, (_, fact))| (key.clone(), fact.record().cloned())).collect();
+        let overlaid: HashMap<Key, _> =
+            self.overlay.iter().map(|(key, (_, fact))| (key.clone(), fact.record().cloned())).collect();
         self.move_to(version);
         if restored {
             self.overlay.clear();
@@ -203,15 +207,24 @@ impl Store {
         }
         overlaid.keys().for_each(|key| self.retire(key));
 
-        let mut compare = |key: &Key, before: Option<Arc<Record>>, comparable: bool| match (before, self.get(key).cloned()) {
-            (Some(before), Some(after)) if comparable && before.same_version(&after) && !before.same_bytes(&after) => {
-                steps.push(Step { key: key.clone(), before: Some(before), after: Some(after), version: None, relisted });
-            }
-            (before, after) => {
-                let version = after.as_ref().map(|record| record.version.clone());
-                step(key, before, after, version, steps);
-            }
-        };
+        let mut compare =
+            |key: &Key, before: Option<Arc<Record>>, comparable: bool| match (before, self.get(key).cloned()) {
+                (Some(before), Some(after))
+                    if comparable && before.same_version(&after) && !before.same_bytes(&after) =>
+                {
+                    steps.push(Step {
+                        key: key.clone(),
+                        before: Some(before),
+                        after: Some(after),
+                        version: None,
+                        relisted,
+                    });
+                }
+                (before, after) => {
+                    let version = after.as_ref().map(|record| record.version.clone());
+                    step(key, before, after, version, steps);
+                }
+            };
         let appeared = self.watched.records(None).filter(|record| old.get(&record.key).is_none());
         for record in old.records(None).chain(appeared).filter(|record| !overlaid.contains_key(&record.key)) {
             compare(&record.key, old.get(&record.key).cloned(), true);
@@ -228,7 +241,8 @@ impl Store {
         let before = self.get(key).cloned();
         if fact.buries(before.as_ref()) {
             at = at.max(before.as_ref().and_then(|record| record.version.number()).unwrap_or_default());
-        } else if at <= self.known_at(key) || self.overlay.get(key).is_some_and(|(_, held)| held.buries(fact.record())) {
+        } else if at <= self.known_at(key) || self.overlay.get(key).is_some_and(|(_, held)| held.buries(fact.record()))
+        {
             return;
         }
         let version = (!matches!(fact, Fact::Deleted { .. })).then(|| fact.version().clone());
@@ -275,7 +289,9 @@ impl Store {
     /// Drops the doubts, of one key or of all, that were raised before a consistent read began.
     pub fn resolve(&mut self, key: Option<&Key>, raised: u64) {
         match key {
-            Some(key) if self.doubts.get(key).is_some_and(|doubt| doubt.serial <= raised) => drop(self.doubts.remove(key)),
+            Some(key) if self.doubts.get(key).is_some_and(|doubt| doubt.serial <= raised) => {
+                drop(self.doubts.remove(key))
+            }
             Some(_) => {}
             None => self.doubts.retain(|_, doubt| doubt.serial > raised),
         }
@@ -314,8 +330,15 @@ impl Store {
     }
 }
 
-fn step(key: &Key, before: Option<Arc<Record>>, after: Option<Arc<Record>>, version: Option<Version>, steps: &mut Vec<Step>) {
-    let mut push = |before, after, version| steps.push(Step { key: key.clone(), before, after, version, relisted: false });
+fn step(
+    key: &Key,
+    before: Option<Arc<Record>>,
+    after: Option<Arc<Record>>,
+    version: Option<Version>,
+    steps: &mut Vec<Step>,
+) {
+    let mut push =
+        |before, after, version| steps.push(Step { key: key.clone(), before, after, version, relisted: false });
     match (before, after) {
         (None, None) => {}
         (Some(before), Some(after)) if before.same_version(&after) => after.inherit(&before),

@@ -108,7 +108,13 @@ impl<K: Object> Watch<K> {
             }
             check_namespaces(&kind, self.namespaces.as_ref())?;
             let (labels, fields) = (self.labels.0?, Fields::parse(&self.fields.join(","))?);
-            let spec = Spec { kind: kind.clone(), namespaces: self.namespaces, labels, fields, metadata_only: self.metadata_only };
+            let spec = Spec {
+                kind: kind.clone(),
+                namespaces: self.namespaces,
+                labels,
+                fields,
+                metadata_only: self.metadata_only,
+            };
             Ok(Declared { spec, optional: self.optional, first_list: self.first_list, indexes: self.indexes })
         };
         checked().map_err(|error| error.during(format_args!("in `Watch::<{}>`", type_name::<K>())))
@@ -182,8 +188,9 @@ pub(crate) struct Declared {
 
 impl Declared {
     /// What a declaration such as `reads` caches when no `Watch` says otherwise.
-    pub fn implied(kind: Kind, namespaces: Option<BTreeSet<String>>, metadata_only: bool) -> Self {
-        let spec = Spec { kind, namespaces, labels: Selector::default(), fields: Fields::default(), metadata_only };
+    pub fn implied(kind: Kind, metadata_only: bool) -> Self {
+        let spec =
+            Spec { kind, namespaces: None, labels: Selector::default(), fields: Fields::default(), metadata_only };
         Self { spec, optional: false, first_list: Freshness::Latest, indexes: Vec::new() }
     }
 
@@ -197,7 +204,9 @@ impl Declared {
             }
             Some(watch) => {
                 let (kind, first, second) = (&self.spec.kind, &watch.spec, &self.spec);
-                return Err(Error::misuse(format!("{kind} is cached in two ways, as `{first}` and as `{second}`; keep one")));
+                return Err(Error::misuse(format!(
+                    "{kind} is cached in two ways, as `{first}` and as `{second}`; keep one"
+                )));
             }
         }
         Ok(())

@@ -31,22 +31,32 @@ impl Writer {
     pub async fn apply(&self, intent: &Intent, wants_body: bool) -> Result<Arc<Record>> {
         let basis = self.basis().await?;
         let (first, second) = self.conditions(&intent.stated, basis.as_ref())?;
-        let meets = |basis: &&Arc<Record>| first.version.as_ref() == Some(&basis.version) && first.uid.as_deref() == Some(basis.uid());
+        let meets = |basis: &&Arc<Record>| {
+            first.version.as_ref() == Some(&basis.version) && first.uid.as_deref() == Some(basis.uid())
+        };
         if let Some(basis) = basis.as_ref().filter(meets)
             && let Some(unchanged) = self.skip(intent, basis, wants_body).await?
         {
             return Ok(unchanged);
         }
         match (self.send_apply(intent, &first, basis.as_ref()).await, second) {
-            (Err(error), Some(second)) if error.is(ErrorKind::Conflict) => self.send_apply(intent, &second, basis.as_ref()).await,
+            (Err(error), Some(second)) if error.is(ErrorKind::Conflict) => {
+                self.send_apply(intent, &second, basis.as_ref()).await
+            }
             (result, _) => result,
         }
     }
 
-    pub async fn send_apply(&self, intent: &Intent, conditions: &Preconditions, basis: Option<&Arc<Record>>) -> Result<Arc<Record>> {
+    pub async fn send_apply(
+        &self,
+        intent: &Intent,
+        conditions: &Preconditions,
+        basis: Option<&Arc<Record>>,
+    ) -> Result<Arc<Record>> {
         let request = self.request("apply").param_if(self.options.force, "force", true);
         let request = request.send(Method::PATCH, APPLY_PATCH, &conditions.put_in(intent.object.clone()));
-        let attempt = Attempt { request, conditions, basis, intent: unordered_digest(&intent.object), idempotent: true };
+        let attempt =
+            Attempt { request, conditions, basis, intent: unordered_digest(&intent.object), idempotent: true };
         let record = self.send(attempt).await?;
         if self.may_skip() {
             let stored = record.decode_with_managed_fields::<Value>(&self.kind).ok();
@@ -64,7 +74,9 @@ impl Writer {
     /// The object as it is, if applying would certainly change nothing.
     pub async fn skip(&self, intent: &Intent, basis: &Arc<Record>, wants_body: bool) -> Result<Option<Arc<Record>>> {
         let Some(cache) = self.cache().filter(|_| self.may_skip()) else { return Ok(None) };
-        let Some(mut current) = self.cached().await?.filter(|cached| cached.same_version(basis)) else { return Ok(None) };
+        let Some(mut current) = self.cached().await?.filter(|cached| cached.same_version(basis)) else {
+            return Ok(None);
+        };
         let wanted = digest(&intent.object);
         let last = cache.note(&self.key, |applies: &mut Applies| applies.0.get(&self.slot()).cloned()).flatten();
         if last.as_ref().is_some_and(|last| last.intent != wanted) {
@@ -72,7 +84,9 @@ impl Writer {
         }
         let untouched = last.as_ref().is_some_and(|last| last.version == current.version);
         if cache.spec.metadata_only && (wants_body || !untouched) {
-            let Some(body) = cache.body(&self.key).await?.filter(|body| body.same_version(basis)) else { return Ok(None) };
+            let Some(body) = cache.body(&self.key).await?.filter(|body| body.same_version(basis)) else {
+                return Ok(None);
+            };
             current = body;
         }
         if !untouched {
@@ -80,7 +94,9 @@ impl Writer {
             let Some(owned) = self.owned(&stored) else { return Ok(None) };
             let now = Some(digest(&owned));
             // The server's answer to this very intent is the better guide: it has the defaults and the spellings.
-            if !last.map_or_else(|| owned.satisfies(&intent.object, intent.quantities.as_ref()), |last| last.owned == now) {
+            if !last
+                .map_or_else(|| owned.satisfies(&intent.object, intent.quantities.as_ref()), |last| last.owned == now)
+            {
                 return Ok(None);
             }
             self.remember(Applied { intent: wanted, version: current.version.clone(), owned: now });

@@ -54,7 +54,9 @@ impl Listener for Backlog {
                 pending.oldest_first.remove(&at);
                 pending.latest.remove(&step.key);
             }
-            Some((_, earlier)) => (earlier.after, earlier.relisted) = (step.after.clone(), earlier.relisted || step.relisted),
+            Some((_, earlier)) => {
+                (earlier.after, earlier.relisted) = (step.after.clone(), earlier.relisted || step.relisted)
+            }
             None => {
                 pending.count += 1;
                 pending.oldest_first.insert(pending.count, step.clone());
@@ -75,7 +77,8 @@ impl<K: Object> Changes<K> {
             let cache = &target.bound.ok_or_else(|| not_cached(&target.kind, "follow its changes"))?.cache;
             if cache.spec.metadata_only && !K::metadata_api() {
                 let kind = &target.kind;
-                let message = format!("{kind} is cached by metadata alone; follow `changes::<PartialObjectMeta<{kind}>>()`");
+                let message =
+                    format!("{kind} is cached by metadata alone; follow `changes::<PartialObjectMeta<{kind}>>()`");
                 return Err(Error::misuse(message));
             }
             let backlog = Arc::new(Backlog::default());

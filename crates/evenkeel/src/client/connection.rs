@@ -46,7 +46,12 @@ impl Connection {
 
     /// Every cache that a write in this namespace concerns, at any API version.
     pub fn caches_of(&self, kind: &Kind, namespace: Option<&str>) -> Vec<Arc<Cache>> {
-        self.caches.lock().iter().filter(|cache| cache.kind().same_resource(kind) && cache.covers(namespace)).cloned().collect()
+        self.caches
+            .lock()
+            .iter()
+            .filter(|cache| cache.kind().same_resource(kind) && cache.covers(namespace))
+            .cloned()
+            .collect()
     }
 
     pub fn stop_watches(&self) {
@@ -75,17 +80,12 @@ pub(crate) struct View {
 #[derive(Clone)]
 pub(crate) struct Bound {
     pub cache: Arc<Cache>,
-    pub optional: bool,
-    pub indexes: Vec<u64>,
+    pub watch: Declared,
 }
 
 impl View {
     pub fn new(connection: &Arc<Connection>, manager: String, watches: Vec<Declared>) -> Self {
-        let bind = |watch: Declared| Bound {
-            cache: connection.cache(&watch),
-            optional: watch.optional,
-            indexes: watch.indexes.iter().map(|index| index.id).collect(),
-        };
+        let bind = |watch: Declared| Bound { cache: connection.cache(&watch), watch };
         let caches = watches.into_iter().map(bind).collect();
         Self { connection: connection.clone(), manager, caches, live_until_synced: false, fence: None }
     }
@@ -96,13 +96,13 @@ impl View {
 
     pub async fn synced(&self) -> Result<()> {
         let limit = self.connection.sync_timeout;
-        try_join_all(self.caches.iter().map(|bound| bound.cache.synced(bound.optional, limit))).await.map(drop)
+        try_join_all(self.caches.iter().map(|bound| bound.cache.synced(bound.watch.optional, limit))).await.map(drop)
     }
 
     /// Brings every cache up to what the cluster holds now.
     pub async fn resync(&self) -> Result<()> {
         let limit = self.connection.sync_timeout;
-        try_join_all(self.caches.iter().map(|bound| bound.cache.resync(bound.optional, limit))).await.map(drop)
+        try_join_all(self.caches.iter().map(|bound| bound.cache.resync(bound.watch.optional, limit))).await.map(drop)
     }
 }
 
@@ -117,7 +117,8 @@ impl Fence {
     }
 
     pub fn check(&self) -> Result<()> {
-        let closed = || Error::new(ErrorKind::NotLeader, "this process does not hold the Lease; its successor will do the work");
+        let closed =
+            || Error::new(ErrorKind::NotLeader, "this process does not hold the Lease; its successor will do the work");
         self.0.lock().filter(|deadline| Instant::now() < *deadline).map(drop).ok_or_else(closed)
     }
 }

@@ -27,7 +27,10 @@ pub(super) fn writer<K: Object>(scope: Scope, key: &Key, options: WriteOptions) 
         return Err(Error::misuse("a create cannot write the status subresource; create first, then write the status"));
     }
     let kind = Writer::kind::<K>(&scope, &options, Need::Write)?;
-    let named = Key::from_parts(key.namespace().unwrap_or_default(), if key.name().is_empty() { "(unnamed)" } else { key.name() });
+    let named = Key::from_parts(
+        key.namespace().unwrap_or_default(),
+        if key.name().is_empty() { "(unnamed)" } else { key.name() },
+    );
     let located = kind.locate(named, scope.namespace())?;
     Ok(Writer { key: Key::from_parts(located.namespace().unwrap_or_default(), key.name()), scope, kind, options })
 }
@@ -35,7 +38,9 @@ pub(super) fn writer<K: Object>(scope: Scope, key: &Key, options: WriteOptions) 
 impl Writer {
     pub async fn create(&mut self, mut object: Value) -> Result<Arc<Record>> {
         Preconditions::take_from(&mut object);
-        let prefix = object["metadata"]["generateName"].as_str().filter(|prefix| !prefix.is_empty() && self.key.name().is_empty());
+        let prefix = object["metadata"]["generateName"]
+            .as_str()
+            .filter(|prefix| !prefix.is_empty() && self.key.name().is_empty());
         let Some(prefix) = prefix else { return self.create_named(object.clone(), false).await };
         let mut tries = 0;
         loop {
@@ -64,7 +69,8 @@ impl Writer {
         match self.send(attempt).await {
             // The repeat met an object of that name, which is probably what the first attempt made.
             Err(error) if error.is(ErrorKind::OutcomeUnknown) && error.code() == Some(409) => {
-                let found = self.live().await.ok().flatten().filter(|found| generated || self.looks_like(found, object));
+                let found =
+                    self.live().await.ok().flatten().filter(|found| generated || self.looks_like(found, object));
                 self.scope.saw(&self.kind, &self.key, found.as_ref());
                 found.ok_or(error)
             }

@@ -89,10 +89,15 @@ impl<K: Object> Delete<K> {
     }
 
     async fn run(self) -> Result<Deleted> {
-        let deleting = Deleting { writer: Writer::new::<K>(self.scope, self.key, self.options, Need::Write)?, propagation: self.propagation };
+        let deleting = Deleting {
+            writer: Writer::new::<K>(self.scope, self.key, self.options, Need::Write)?,
+            propagation: self.propagation,
+        };
         let Writer { scope, kind, key, .. } = &deleting.writer;
         if self.stated.uid.as_deref() == Some("") {
-            return Err(Error::invalid(format!("cannot delete {kind} {key}: the UID is empty; leave out `.uid(..)` to mean any")));
+            return Err(Error::invalid(format!(
+                "cannot delete {kind} {key}: the UID is empty; leave out `.uid(..)` to mean any"
+            )));
         }
         let seen = scope.run.as_ref().and_then(|run| run.last_seen(kind, key)).map(|seen| seen.uid().to_owned());
         let mut own = Preconditions { uid: self.stated.uid.clone().or(seen), version: self.stated.version };
@@ -103,7 +108,9 @@ impl<K: Object> Delete<K> {
             && own.uid.as_ref().is_none_or(|uid| uid == cached.uid())
         {
             match deleting.send(&Preconditions::of(&cached)).await {
-                (Err(error), lost) if error.is(ErrorKind::Conflict) => own.uid = own.uid.or(lost.then(|| cached.uid().into())),
+                (Err(error), lost) if error.is(ErrorKind::Conflict) => {
+                    own.uid = own.uid.or(lost.then(|| cached.uid().into()))
+                }
                 (result, _) => return result,
             }
         }
@@ -169,11 +176,17 @@ impl Deleting {
 
     async fn take_in(&self, body: Vec<u8>, conditions: &Preconditions, sent: Instant) -> Result<Deleted> {
         let Writer { scope, kind, key, options } = &self.writer;
-        let status = serde_json::from_slice::<Status>(&body).ok().filter(|status| status.api_version == "v1" && status.kind == "Status");
+        let status = serde_json::from_slice::<Status>(&body)
+            .ok()
+            .filter(|status| status.api_version == "v1" && status.kind == "Status");
         let record = status.is_none().then(|| Record::from_json(body, kind)).transpose().map_err(outcome_unknown)?;
         let gone = record.as_ref().is_none_or(|record| !record.terminating || is_gone(kind, record));
         if !options.dry_run {
-            let uid = record.as_ref().map(|record| record.uid().into()).or(conditions.uid.clone()).or(status.map(|status| status.details.uid));
+            let uid = record
+                .as_ref()
+                .map(|record| record.uid().into())
+                .or(conditions.uid.clone())
+                .or(status.map(|status| status.details.uid));
             if let Some(run) = &scope.run {
                 run.report(|report| report.deleted.extend(uid.clone()));
             }

@@ -69,12 +69,19 @@ impl ReadOptions {
     }
 
     pub fn decode<K: Object>(&self, scope: &Scope, kind: &Kind, record: &Record) -> Result<Arc<K>> {
-        if self.managed_fields { record.decode_with_managed_fields(kind).map(Arc::new) } else { scope.decode(kind, record) }
+        if self.managed_fields {
+            record.decode_with_managed_fields(kind).map(Arc::new)
+        } else {
+            scope.decode(kind, record)
+        }
     }
 }
 
 pub(super) fn not_cached(kind: &Kind, action: &str) -> Error {
-    Error::new(ErrorKind::Undeclared, format!("{kind} must be cached to {action}; add `.cache(Watch::<{kind}>::new())`"))
+    Error::new(
+        ErrorKind::Undeclared,
+        format!("{kind} must be cached to {action}; add `.cache(Watch::<{kind}>::new())`"),
+    )
 }
 
 /// Reads one record, untracked. `key` is complete.

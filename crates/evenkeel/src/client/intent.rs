@@ -39,7 +39,9 @@ impl Preconditions {
 
     pub fn put_in(&self, mut object: Value) -> Value {
         if self.uid.is_some() || self.version.is_some() {
-            ensure_metadata(&mut object).into_iter().for_each(|meta| meta.extend(self.fields().map(|(name, text)| (name.into(), text.into()))));
+            ensure_metadata(&mut object)
+                .into_iter()
+                .for_each(|meta| meta.extend(self.fields().map(|(name, text)| (name.into(), text.into()))));
         }
         object
     }
@@ -55,7 +57,8 @@ fn ensure_metadata(object: &mut Value) -> Option<&mut Map<String, Value>> {
 }
 
 pub(super) fn to_json(value: &impl Serialize) -> Result<Value> {
-    serde_json::to_value(value).map_err(|error| Error::invalid(format!("the object cannot be written as JSON: {error}")))
+    serde_json::to_value(value)
+        .map_err(|error| Error::invalid(format!("the object cannot be written as JSON: {error}")))
 }
 
 /// Sets the type fields and the key, which a dynamic or partial object may lack.
@@ -84,9 +87,16 @@ pub(super) struct Intent {
 impl Intent {
     /// Leaves out what the server would refuse, ignore, or store with a new version each time.
     pub fn new(object: Value, quantities: QuantityPaths, (kind, key): (&Kind, &Key), is_status: bool) -> Result<Self> {
-        const NOT_OURS: [&str; 6] =
-            ["managedFields", "creationTimestamp", "generation", "selfLink", "deletionTimestamp", "deletionGracePeriodSeconds"];
-        let is_empty = |value: &Value| value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty);
+        const NOT_OURS: [&str; 6] = [
+            "managedFields",
+            "creationTimestamp",
+            "generation",
+            "selfLink",
+            "deletionTimestamp",
+            "deletionGracePeriodSeconds",
+        ];
+        let is_empty =
+            |value: &Value| value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty);
         let is_built_in = decode::message(kind, false).is_some();
 
         let mut object = address(without_nulls(object), kind, key)?;

@@ -63,6 +63,8 @@ pub(crate) struct Report {
     /// Each write that was sent, such as `apply Service default/web`.
     pub sent: Vec<String>,
     pub skipped: u64,
+    /// The last conflict that a write returned to the reconciler.
+    pub conflict: Option<Error>,
 }
 
 pub(crate) struct Journal {
@@ -101,7 +103,15 @@ impl Journal {
         grants: Arc<[(Kind, Need)]>,
         ask: impl Fn(Interest) + Send + Sync + 'static,
     ) -> Self {
-        Self { controller, kind, key, grants, ask: Box::new(ask), writes: TaskTracker::new(), entries: Mutex::default() }
+        Self {
+            controller,
+            kind,
+            key,
+            grants,
+            ask: Box::new(ask),
+            writes: TaskTracker::new(),
+            entries: Mutex::default(),
+        }
     }
 
     /// Fails if the run has ended, or the controller did not declare this use. The error names the line to add.

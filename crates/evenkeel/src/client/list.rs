@@ -103,15 +103,22 @@ impl<K: Object> List<K> {
         };
         let mut lookups = Vec::new();
         let mut look_up = |index: &AnyIndex, value: &str, built_in: bool| {
-            let bound = target.bound.filter(|bound| built_in || bound.indexes.contains(&index.id)).ok_or_else(|| {
-                let message = format!("{kind} has no index {:?}; add `.index(..)` to its `Watch`", index.name);
-                Error::new(ErrorKind::Undeclared, message)
-            })?;
+            let bound = target
+                .bound
+                .filter(|bound| built_in || bound.watch.indexes.iter().any(|known| known.id == index.id))
+                .ok_or_else(|| {
+                    let message = format!("{kind} has no index {:?}; add `.index(..)` to its `Watch`", index.name);
+                    Error::new(ErrorKind::Undeclared, message)
+                })?;
             lookups.push(Lookup { index: index.clone(), value: value.into(), decoder: bound.cache.decoder.clone() });
             Ok::<_, Error>(())
         };
         if self.owned {
-            let run = self.scope.run.as_ref().ok_or_else(|| Error::misuse("`.owned()` needs a primary; list through a `Context`"))?;
+            let run = self
+                .scope
+                .run
+                .as_ref()
+                .ok_or_else(|| Error::misuse("`.owned()` needs a primary; list through a `Context`"))?;
             look_up(&AnyIndex::by_controller(), &run.primary_uid(), true)?;
         }
         self.lookups.iter().try_for_each(|(index, value)| look_up(index, value, false))?;
@@ -145,7 +152,13 @@ impl<K: Object> List<K> {
         Ok(bodies.into_iter().flatten().filter(|body| query.matches(body)).collect())
     }
 
-    async fn live(&self, target: &Target<'_>, query: &Query, freshness: &Freshness, cache: Option<&Arc<Cache>>) -> Result<Vec<Arc<Record>>> {
+    async fn live(
+        &self,
+        target: &Target<'_>,
+        query: &Query,
+        freshness: &Freshness,
+        cache: Option<&Arc<Cache>>,
+    ) -> Result<Vec<Arc<Record>>> {
         let spec = target.bound.map(|bound| &bound.cache.spec);
         let labels = spec.map(|spec| spec.labels.clone()).unwrap_or_default().and(query.labels.clone());
         let fields = spec.map_or_else(Fields::default, |spec| spec.fields.clone());
@@ -157,7 +170,8 @@ impl<K: Object> List<K> {
         let (mut records, mut passed) = (Vec::new(), false);
         for namespace in namespaces {
             let place = (&*target.kind, namespace);
-            let (listed, version) = live::list(self.scope.transport(), place, (&labels, &fields), freshness, metadata_only).await?;
+            let (listed, version) =
+                live::list(self.scope.transport(), place, (&labels, &fields), freshness, metadata_only).await?;
             passed |= cache.is_some_and(|cache| cache.is_fresh(&Freshness::AtLeast(version), namespace, None));
             records.extend(listed.into_iter().filter(|record| query.matches(record)));
         }

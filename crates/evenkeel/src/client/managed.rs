@@ -34,14 +34,18 @@ fn entries(object: &Value) -> impl Iterator<Item = &Value> {
 pub(super) fn applied_entry<'a>(object: &'a Value, manager: &str, is_status: bool) -> Option<&'a Value> {
     let subresource = if is_status { "status" } else { "" };
     entries(object).find(|entry| {
-        entry["manager"] == manager && entry["operation"] == "Apply" && entry["subresource"].as_str().unwrap_or_default() == subresource
+        entry["manager"] == manager
+            && entry["operation"] == "Apply"
+            && entry["subresource"].as_str().unwrap_or_default() == subresource
     })
 }
 
 /// The manager, other than `us`, that last wrote this field, or failing that anything.
 pub(crate) fn other_manager<'a>(object: &'a Value, us: &str, path: &[String]) -> Option<&'a str> {
     let depth = |entry: &Value| {
-        let steps = path.iter().scan(&entry["fieldsV1"], |fields, step| fields.get(format!("f:{step}")).map(|next| *fields = next));
+        let steps = path
+            .iter()
+            .scan(&entry["fieldsV1"], |fields, step| fields.get(format!("f:{step}")).map(|next| *fields = next));
         steps.count()
     };
     let others = entries(object).filter(|entry| entry["manager"] != us);
@@ -64,7 +68,8 @@ impl<'a> Owned<'a> {
         }
         if children().all(|(name, _)| name.starts_with("f:")) {
             let stored = stored.unwrap_or(&Value::Null);
-            let member = |(name, fields): (&'a String, _)| Some((&name[2..], Self::extract(fields, stored.get(&name[2..]))?));
+            let member =
+                |(name, fields): (&'a String, _)| Some((&name[2..], Self::extract(fields, stored.get(&name[2..]))?));
             return Some(Self::Members(children().map(member).collect::<Option<_>>()?, Unhashed(stored)));
         }
 
@@ -100,7 +105,11 @@ impl<'a> Owned<'a> {
             (Self::Whole(None), _) => is_zero(intent),
             (Self::Items(items), Value::Array(wanted)) => {
                 items.len() == wanted.len()
-                    && items.iter().zip(wanted).enumerate().all(|(at, (item, wanted))| item.holds(wanted, path.item(at), quantities))
+                    && items
+                        .iter()
+                        .zip(wanted)
+                        .enumerate()
+                        .all(|(at, (item, wanted))| item.holds(wanted, path.item(at), quantities))
             }
             (Self::Members(members, Unhashed(stored)), Value::Object(wanted)) => {
                 members.keys().all(|name| wanted.contains_key(*name))
@@ -123,7 +132,8 @@ fn needs_no_owner(wanted: &Value, stored: &Value, path: Path, built_in: bool) ->
         }
         // A custom resource keeps an empty list, and a built-in kind drops it.
         Value::Array(items) => items.is_empty() && (stored == wanted || (stored.is_null() && built_in)),
-        _ => [root.field("apiVersion"), root.field("kind"), metadata.field("name"), metadata.field("namespace")].contains(&path),
+        _ => [root.field("apiVersion"), root.field("kind"), metadata.field("name"), metadata.field("namespace")]
+            .contains(&path),
     }
 }
 
@@ -144,12 +154,17 @@ fn equal(intent: &Value, stored: &Value, path: Path, quantities: Option<&Quantit
     match (intent, stored) {
         (Value::Object(intent), Value::Object(stored)) => {
             stored.iter().all(|(name, value)| value.is_null() || intent.contains_key(name))
-                && intent.iter().all(|(name, value)| stored.get(name).is_some_and(|stored| equal(value, stored, path.field(name), quantities)))
+                && intent.iter().all(|(name, value)| {
+                    stored.get(name).is_some_and(|stored| equal(value, stored, path.field(name), quantities))
+                })
         }
         (Value::Array(intent), Value::Array(stored)) => {
-            intent.len() == stored.len() && intent.iter().zip(stored).enumerate().all(|(at, (a, b))| equal(a, b, path.item(at), quantities))
+            intent.len() == stored.len()
+                && intent.iter().zip(stored).enumerate().all(|(at, (a, b))| equal(a, b, path.item(at), quantities))
         }
-        (Value::String(a), Value::String(b)) => a == b || (same_quantity(a, b) && quantities.is_some_and(|paths| paths.contains(path))),
+        (Value::String(a), Value::String(b)) => {
+            a == b || (same_quantity(a, b) && quantities.is_some_and(|paths| paths.contains(path)))
+        }
         _ => same_scalar(intent, stored),
     }
 }

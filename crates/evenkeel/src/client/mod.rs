@@ -148,7 +148,8 @@ impl Client {
     /// Asks the server for a kind's plural and scope. It fails with [`UnknownKind`](ErrorKind::UnknownKind) if the
     /// server has no such kind.
     pub fn discover(&self, api_version: &str, kind: &str) -> Call<Kind> {
-        let (transport, api_version, kind) = (self.0.connection.transport.clone(), api_version.to_owned(), kind.to_owned());
+        let (transport, api_version, kind) =
+            (self.0.connection.transport.clone(), api_version.to_owned(), kind.to_owned());
         Call::new(async move {
             let (group, version) = split_api_version(&api_version);
             check_segment("API version", version)?;
@@ -156,8 +157,8 @@ impl Client {
                 check_segment("API group", group)?;
             }
             let request = Request::discovery(group, version);
-            let list: APIResourceList =
-                serde_json::from_slice(&transport.read(&request).await?).map_err(|error| malformed(error).during(&request))?;
+            let list: APIResourceList = serde_json::from_slice(&transport.read(&request).await?)
+                .map_err(|error| malformed(error).during(&request))?;
             let found = list.resources.iter().find(|resource| resource.kind == kind && !resource.name.contains('/'));
             found.map(|resource| Kind::new(&api_version, &kind, &resource.name, resource.namespaced)).ok_or_else(|| {
                 let message = format!("{api_version} has no kind {kind:?}; check the spelling, or install its CRD");

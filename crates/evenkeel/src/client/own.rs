@@ -119,14 +119,18 @@ impl Owning {
     fn check_place(&self, intent: &Intent) -> Result<()> {
         let Writer { scope, kind, key, .. } = &self.writer;
         if self.run.key.namespace().is_some() && self.run.key.namespace() != key.namespace() {
-            let reason = "garbage collection needs a child in its owner's namespace; use `apply`, and a finalizer to delete it";
+            let reason =
+                "garbage collection needs a child in its owner's namespace; use `apply`, and a finalizer to delete it";
             return Err(self.refuse(ErrorKind::Misuse, reason));
         }
         let Some(cache) = scope.view.bound(kind).map(|bound| &bound.cache) else { return Ok(()) };
         cache.can_answer(key.namespace())?;
         let labels = &intent.object["metadata"]["labels"];
-        if !cache.spec.labels.matches(|name| labels[name].as_str()) || cache.spec.fields.matches(&intent.object) == Some(false) {
-            let reason = format_args!("it would be outside the cache `{}`; make it match, or widen the `Watch`", cache.spec);
+        if !cache.spec.labels.matches(|name| labels[name].as_str())
+            || cache.spec.fields.matches(&intent.object) == Some(false)
+        {
+            let reason =
+                format_args!("it would be outside the cache `{}`; make it match, or widen the `Watch`", cache.spec);
             return Err(self.refuse(ErrorKind::Misuse, reason));
         }
         Ok(())
@@ -155,14 +159,19 @@ impl Owning {
     fn controls(&self, child: &Record) -> Result<bool> {
         match child.controller() {
             Some(owner) if owner.uid == self.run.primary_uid() => Ok(true),
-            Some(owner) if owner.is_a(&self.run.kind) && owner.name == self.run.key.name() => {
-                Err(self.refuse(ErrorKind::NotOwned, "an earlier object of this name controls it; wait for it to be collected"))
-            }
-            Some(owner) => {
-                Err(self.refuse(ErrorKind::NotOwned, format_args!("{} {} controls it; choose another name", owner.kind, owner.name)))
-            }
+            Some(owner) if owner.is_a(&self.run.kind) && owner.name == self.run.key.name() => Err(self.refuse(
+                ErrorKind::NotOwned,
+                "an earlier object of this name controls it; wait for it to be collected",
+            )),
+            Some(owner) => Err(self.refuse(
+                ErrorKind::NotOwned,
+                format_args!("{} {} controls it; choose another name", owner.kind, owner.name),
+            )),
             None if self.adopt => Ok(false),
-            None => Err(self.refuse(ErrorKind::NotOwned, "it exists, and nobody controls it; delete it, or take it with `.adopt()`")),
+            None => Err(self.refuse(
+                ErrorKind::NotOwned,
+                "it exists, and nobody controls it; delete it, or take it with `.adopt()`",
+            )),
         }
     }
 
@@ -174,7 +183,11 @@ impl Owning {
         loop {
             let result = match &current {
                 // No object has version 1, and a missing one ignores the condition. So this can only create.
-                None => writer.send_apply(intent, &Preconditions { uid: None, version: Some(Version::numbered(1)) }, None).await,
+                None => {
+                    writer
+                        .send_apply(intent, &Preconditions { uid: None, version: Some(Version::numbered(1)) }, None)
+                        .await
+                }
                 Some(child) if self.create_only => self.keep(child, intent).await,
                 Some(child) => {
                     self.controls(child)?;
@@ -212,7 +225,8 @@ impl Owning {
         let mut references = stored["ownerReferences"].as_array().cloned().unwrap_or_default();
         references.retain(|reference| reference["uid"] != self.run.primary_uid());
         references.extend(wanted["ownerReferences"].as_array().and_then(|wanted| wanted.last()).cloned());
-        let patch = json!({"metadata": {"ownerReferences": references, "labels": wanted.get("labels").unwrap_or(&json!({}))}});
+        let patch =
+            json!({"metadata": {"ownerReferences": references, "labels": wanted.get("labels").unwrap_or(&json!({}))}});
         self.writer.merge_locked(&patch, child).await
     }
 }

@@ -57,7 +57,8 @@ impl Patch {
 }
 
 fn object(body: &impl Serialize) -> Result<Value> {
-    let not_an_object = || Error::invalid("this patch must be a JSON object; for a list of operations, use `Patch::json`");
+    let not_an_object =
+        || Error::invalid("this patch must be a JSON object; for a list of operations, use `Patch::json`");
     Some(to_json(body)?).filter(Value::is_object).ok_or_else(not_an_object)
 }
 
@@ -111,7 +112,9 @@ impl Writer {
     pub async fn edit(&self, seen: &ObjectMeta, before: &Value, after: &Value) -> Result<Arc<Record>> {
         let (kind, key) = (&self.kind, &self.key);
         let version = seen.resource_version.as_deref().map(Version::parse).ok_or_else(|| {
-            Error::misuse(format!("`edit` needs {kind} {key} as it was read, with its version; for a new object, use `apply`"))
+            Error::misuse(format!(
+                "`edit` needs {kind} {key} as it was read, with its version; for a new object, use `apply`"
+            ))
         })?;
         let is_seen = |record: &Arc<Record>| record.version == version;
         let mut basis = self.cached().await?.filter(is_seen);
@@ -121,7 +124,8 @@ impl Writer {
             if basis.is_none() || self.cache().is_some_and(|cache| cache.spec.metadata_only) {
                 basis = self.live().await?.filter(is_seen);
             }
-            let changed = || Error::new(ErrorKind::Conflict, format!("cannot edit {kind} {key}: it has changed; read it again"));
+            let changed =
+                || Error::new(ErrorKind::Conflict, format!("cannot edit {kind} {key}: it has changed; read it again"));
             let stored: Value = basis.as_ref().ok_or_else(changed)?.decode(kind)?;
             patch = merge_patch(&stored, &rebase(&stored, before, after));
         }

@@ -117,18 +117,36 @@ impl Serializer for Finder<'_> {
         value.serialize(self)
     }
 
-    fn serialize_newtype_variant<T>(mut self, _: &'static str, _: u32, variant: &'static str, value: &T) -> Result<(), Error>
+    fn serialize_newtype_variant<T>(
+        mut self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        value: &T,
+    ) -> Result<(), Error>
     where
         T: Serialize + ?Sized,
     {
         self.visit(self.path.field(variant), value)
     }
 
-    fn serialize_tuple_variant(self, _: &'static str, _: u32, _: &'static str, _: usize) -> Result<Self::SerializeTupleVariant, Error> {
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        _: &'static str,
+        _: usize,
+    ) -> Result<Self::SerializeTupleVariant, Error> {
         Err(ser::Error::custom("no built-in kind has such a field"))
     }
 
-    fn serialize_struct_variant(self, _: &'static str, _: u32, _: &'static str, _: usize) -> Result<Self::SerializeStructVariant, Error> {
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        _: &'static str,
+        _: usize,
+    ) -> Result<Self::SerializeStructVariant, Error> {
         Err(ser::Error::custom("no built-in kind has such a field"))
     }
 }

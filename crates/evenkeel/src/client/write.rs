@@ -144,7 +144,8 @@ impl<K: Object + Serialize> Write<K> {
     {
         let mut changed = K::clone(seen);
         change(&mut changed);
-        let verb = to_json(&**seen).and_then(|before| Ok(Verb::Edit { seen: seen.clone(), before, after: to_json(&changed)? }));
+        let verb = to_json(&**seen)
+            .and_then(|before| Ok(Verb::Edit { seen: seen.clone(), before, after: to_json(&changed)? }));
         Self::new(scope, Key::of(&**seen), verb)
     }
 }

@@ -50,13 +50,22 @@ pub(super) struct Attempt<'a> {
 }
 
 /// Runs a write on a task of its own, so that the caches hear of its response even if the caller has gone.
-pub(super) fn detach<T: Send + 'static>(scope: &Scope, write: impl Future<Output = Result<T>> + Send + 'static) -> Call<T> {
+pub(super) fn detach<T: Send + 'static>(
+    scope: &Scope,
+    write: impl Future<Output = Result<T>> + Send + 'static,
+) -> Call<T> {
     let run = scope.run.clone();
     Call::new(async move {
-        let token = run.map(|run| run.begin_write()).transpose()?;
+        let token = run.as_ref().map(|run| run.begin_write()).transpose()?;
         let task = async move {
             let _token = token;
-            contain_async(write).await
+            let result = contain_async(write).await;
+            if let (Some(run), Ok(Err(error))) = (run, &result)
+                && error.is(ErrorKind::Conflict)
+            {
+                run.report(|report| report.conflict = Some(error.clone()));
+            }
+            result
         };
         let unknown = |cause| Error::new(ErrorKind::OutcomeUnknown, format!("a write was cut short: {cause}"));
         tokio::spawn(task.in_current_span()).await.map_err(|error| unknown(error.to_string()))?.map_err(unknown)?
@@ -93,7 +102,9 @@ impl Writer {
     /// What the cache shows, perhaps without its body. `None` also if there is no cache.
     pub async fn cached(&self) -> Result<Option<Arc<Record>>> {
         match self.cache().filter(|cache| cache.can_answer(self.key.namespace()).is_ok()) {
-            Some(cache) => get::read(&self.scope, (&self.kind, &self.key), &Freshness::Cached, !cache.spec.metadata_only).await,
+            Some(cache) => {
+                get::read(&self.scope, (&self.kind, &self.key), &Freshness::Cached, !cache.spec.metadata_only).await
+            }
             None => Ok(None),
         }
     }
@@ -122,13 +133,21 @@ impl Writer {
     /// The conditions of the first attempt, and of a second after a conflict, if there is to be one.
     ///
     /// A run is first conditional on the version, since only that proves the next version its own.
-    pub fn conditions(&self, stated: &Preconditions, basis: Option<&Arc<Record>>) -> Result<(Preconditions, Option<Preconditions>)> {
-        let known = basis.filter(|_| self.scope.run.is_some() || self.options.locked).map(|basis| Preconditions::of(basis));
+    pub fn conditions(
+        &self,
+        stated: &Preconditions,
+        basis: Option<&Arc<Record>>,
+    ) -> Result<(Preconditions, Option<Preconditions>)> {
+        let known =
+            basis.filter(|_| self.scope.run.is_some() || self.options.locked).map(|basis| Preconditions::of(basis));
         let known = known.unwrap_or_default();
-        let first = Preconditions { uid: stated.uid.clone().or(known.uid), version: stated.version.clone().or(known.version) };
+        let first =
+            Preconditions { uid: stated.uid.clone().or(known.uid), version: stated.version.clone().or(known.version) };
         if self.options.locked && first.version.is_none() {
             let (kind, key) = (&self.kind, &self.key);
-            return Err(Error::misuse(format!("`.locked()` needs a version of {kind} {key}; cache the kind, or get the object in this run")));
+            return Err(Error::misuse(format!(
+                "`.locked()` needs a version of {kind} {key}; cache the kind, or get the object in this run"
+            )));
         }
         let may_unlock = !self.options.locked && stated.version.is_none() && first.version.is_some();
         let second = may_unlock.then(|| Preconditions { uid: first.uid.clone(), version: None });
@@ -170,7 +189,8 @@ impl Writer {
             Err(error) if lost && !(idempotent && error.is(ErrorKind::Conflict)) => return Err(outcome_unknown(error)),
             result => result?,
         };
-        let record = Record::from_json(reply.body, &self.kind).map_err(|error| outcome_unknown(error.during(&request)))?;
+        let record =
+            Record::from_json(reply.body, &self.kind).map_err(|error| outcome_unknown(error.during(&request)))?;
         if self.options.dry_run {
             return Ok(record);
         }
@@ -225,7 +245,9 @@ impl Writer {
 
     /// After a conflict the cache is behind. Reading live lets the next try start from the truth.
     pub async fn catch_up_after<T>(&self, result: Result<T>) -> Result<T> {
-        let stale = |error: &Error| matches!(error.kind(), ErrorKind::Conflict | ErrorKind::AlreadyExists | ErrorKind::NotFound);
+        let stale = |error: &Error| {
+            matches!(error.kind(), ErrorKind::Conflict | ErrorKind::AlreadyExists | ErrorKind::NotFound)
+        };
         if let Some(cache) = self.cache().filter(|_| !self.options.dry_run && result.as_ref().is_err_and(stale)) {
             let _ = cache.fetch(&self.key, &Freshness::Latest, false).await;
         }
@@ -234,7 +256,9 @@ impl Writer {
 }
 
 pub(super) fn outcome_unknown(error: Error) -> Error {
-    error.during("a response was lost, so read the object to see whether the write took effect").with_kind(ErrorKind::OutcomeUnknown)
+    error
+        .during("a response was lost, so read the object to see whether the write took effect")
+        .with_kind(ErrorKind::OutcomeUnknown)
 }
 
 /// Whether this response is the object's last: nothing holds a terminating object any more.
@@ -253,8 +277,11 @@ pub(super) fn is_gone(kind: &Kind, record: &Record) -> bool {
     struct Namespace {
         spec: Holds,
     }
-    let is_free = |holds: Holds| holds.finalizers.unwrap_or_default().is_empty() && holds.deletion_grace_period_seconds.unwrap_or(0) == 0;
+    let is_free = |holds: Holds| {
+        holds.finalizers.unwrap_or_default().is_empty() && holds.deletion_grace_period_seconds.unwrap_or(0) == 0
+    };
     record.terminating
         && record.decode(kind).is_ok_and(|object: Object| is_free(object.metadata))
-        && (!kind.is_core("namespaces") || record.decode(kind).is_ok_and(|namespace: Namespace| is_free(namespace.spec)))
+        && (!kind.is_core("namespaces")
+            || record.decode(kind).is_ok_and(|namespace: Namespace| is_free(namespace.spec)))
 }

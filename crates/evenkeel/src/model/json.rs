@@ -9,7 +9,8 @@ pub(crate) fn merge_patch(before: &Value, after: &Value) -> Value {
     let (Value::Object(before), Value::Object(after)) = (before, after) else { return after.clone() };
     let removed = before.keys().filter(|key| !after.contains_key(*key)).map(|key| (key.clone(), Value::Null));
     let changed = after.iter().filter(|(key, value)| before.get(*key) != Some(value));
-    let changed = changed.map(|(key, value)| (key.clone(), merge_patch(before.get(key).unwrap_or(&Value::Null), value)));
+    let changed =
+        changed.map(|(key, value)| (key.clone(), merge_patch(before.get(key).unwrap_or(&Value::Null), value)));
     Value::Object(removed.chain(changed).collect())
 }
 
@@ -34,7 +35,9 @@ pub(crate) fn rebase(whole: &Value, before: &Value, after: &Value) -> Value {
         }
         (Value::Array(whole), Value::Array(before), Value::Array(after)) if whole.len() == before.len() => {
             let items = after.iter().zip(origins(before, after));
-            items.map(|(new, origin)| origin.map_or_else(|| new.clone(), |at| rebase(&whole[at], &before[at], new))).collect()
+            items
+                .map(|(new, origin)| origin.map_or_else(|| new.clone(), |at| rebase(&whole[at], &before[at], new)))
+                .collect()
         }
         _ => after.clone(),
     }
@@ -130,7 +133,8 @@ mod tests {
 
     #[test]
     fn an_edit_through_a_narrow_type_keeps_what_the_type_lacks() {
-        let whole = json!({"x": 1, "list": [{"name": "a", "image": "1", "port": 80}, {"name": "b", "image": "1", "port": 81}]});
+        let whole =
+            json!({"x": 1, "list": [{"name": "a", "image": "1", "port": 80}, {"name": "b", "image": "1", "port": 81}]});
         let before = json!({"unset": null, "list": [{"name": "a", "image": "1"}, {"name": "b", "image": "1"}]});
         let after = json!({"unset": null, "list": [{"name": "new", "image": "3"}, {"name": "b", "image": "2"}]});
         assert_eq!(

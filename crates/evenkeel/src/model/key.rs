@@ -60,7 +60,10 @@ pub(crate) fn check_segment(what: &str, text: &str) -> Result<()> {
         "" => "is empty",
         "." | ".." => "is a relative path",
         _ if text.len() > LONGEST_NAME => {
-            return Err(Error::invalid(format!("a {what} of {} bytes is over the limit of {LONGEST_NAME}", text.len())));
+            return Err(Error::invalid(format!(
+                "a {what} of {} bytes is over the limit of {LONGEST_NAME}",
+                text.len()
+            )));
         }
         _ if text.bytes().any(|byte| byte == b'/') => "holds '/'; give a namespace with `Key::new(namespace, name)`",
         _ if text.bytes().any(|byte| byte == b'%') => "holds '%'",

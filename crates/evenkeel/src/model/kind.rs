@@ -119,7 +119,9 @@ impl Kind {
         match (given, <K::DynamicType as sealed::Describe>::unit()) {
             (Some(kind), _) => self.same_endpoint(kind),
             (None, Some(unit)) => {
-                K::plural(&unit) == self.plural() && K::group(&unit) == self.group() && K::version(&unit) == self.version()
+                K::plural(&unit) == self.plural()
+                    && K::group(&unit) == self.group()
+                    && K::version(&unit) == self.version()
             }
             (None, None) => false,
         }

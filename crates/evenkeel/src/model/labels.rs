@@ -89,7 +89,8 @@ impl Requirement {
         if let Some(key) = term.strip_prefix('!') {
             return Ok(Self { key: key.trim().into(), test: Test::Missing });
         }
-        let (key, rest) = term.split_at(term.find(|c: char| "=!<>(".contains(c) || c.is_whitespace()).unwrap_or(term.len()));
+        let (key, rest) =
+            term.split_at(term.find(|c: char| "=!<>(".contains(c) || c.is_whitespace()).unwrap_or(term.len()));
         let rest = rest.trim();
         let one = |value: &str| BTreeSet::from([value.trim().to_owned()]);
         let number = |text: &str| text.trim().parse().map_err(|_| format!("{term:?} must compare with a whole number"));
@@ -247,7 +248,9 @@ mod tests {
     fn each_operator_selects_as_the_server_does() {
         let label = |key: &str| [("app", "web"), ("rank", "5"), ("blank", "")].iter().find(|l| l.0 == key).map(|l| l.1);
         let matches = |text: &str| Labels::from(text).0.unwrap().matches(label);
-        for text in ["", "app=web", "app == web, rank>4", "x!=y", "app in (a, web)", "x notin (a)", "!x", "blank=", "app"] {
+        for text in
+            ["", "app=web", "app == web, rank>4", "x!=y", "app in (a, web)", "x notin (a)", "!x", "blank=", "app"]
+        {
             assert!(matches(text), "{text}");
         }
         for text in ["app=db", "app!=web", "x in (a)", "app notin (web,db)", "!app", "x", "x=", "rank<5", "app>1"] {

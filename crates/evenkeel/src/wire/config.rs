@@ -73,7 +73,9 @@ fn unusable(paths: &[PathBuf], error: &KubeconfigError) -> Error {
             format!("it is malformed{}; mend it, or {REMEDY}", place.unwrap_or_default())
         }
         KubeconfigError::CurrentContextNotSet => "it has no current-context; set one, or pass --context".into(),
-        KubeconfigError::LoadContext(name) => format!("it has no context {name:?}; pass --context with one that it has"),
+        KubeconfigError::LoadContext(name) => {
+            format!("it has no context {name:?}; pass --context with one that it has")
+        }
         other => format!("{}; mend it, or {REMEDY}", chain(other)),
     };
     let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
@@ -86,27 +88,34 @@ pub(super) fn connect(mut config: kube::Config) -> Result<kube::Client> {
     config.default_retry = false;
     let url = config.cluster_url.clone();
     kube::Client::try_from(config).map_err(|error| {
-        Error::config(format!("cannot set up a connection to {url}: {}; check the kubeconfig's credentials", cause(&error)))
+        Error::config(format!(
+            "cannot set up a connection to {url}: {}; check the kubeconfig's credentials",
+            cause(&error)
+        ))
     })
 }
 
 /// Describes an error of `kube` without a credential plugin's output, which may hold a token.
 pub(super) fn cause(error: &kube::Error) -> String {
     match error {
-        kube::Error::Auth(kube::client::AuthError::AuthExecRun { status, .. }) => {
-            format!("the credential plugin ended with {status}")
+        kube::Error::Auth(kube::client::AuthError::AuthExecRun { cmd, out }) => {
+            format!("the credential plugin {cmd} ended with {}; run it by hand to see why", out.status)
+        }
+        kube::Error::Auth(kube::client::AuthError::AuthExecParse(_)) => {
+            "the credential plugin's output is not an ExecCredential".into()
         }
         kube::Error::Service(cause) => chain(&**cause),
         other => chain(other),
     }
 }
 
-fn install_tls_provider() -> Result<()> {
+pub(crate) fn install_tls_provider() -> Result<()> {
     use rustls::crypto::CryptoProvider;
     // An installation fails only if there already is a provider, and any will do.
     #[cfg(feature = "aws-lc-rs")]
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     #[cfg(feature = "ring")]
+    #[allow(deprecated, reason = "ring is the lighter build; for post-quantum key exchange there is `aws-lc-rs`")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let missing = || Error::config("there is no TLS provider; enable evenkeel's `ring` or `aws-lc-rs` feature");
     CryptoProvider::get_default().map(drop).ok_or_else(missing)

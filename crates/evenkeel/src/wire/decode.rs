@@ -32,7 +32,8 @@ pub(crate) fn decode<T: DeserializeOwned>(
 ) -> Result<T> {
     let fault = match format {
         Format::Protobuf(message) => {
-            let options = Options { api_version: kind.api_version(), kind: kind.name(), managed_fields, metadata_only: false };
+            let options =
+                Options { api_version: kind.api_version(), kind: kind.name(), managed_fields, metadata_only: false };
             match T::deserialize(message.deserializer(bytes, options)) {
                 Ok(object) => return Ok(object),
                 Err(error) => error.to_string(),
@@ -95,7 +96,11 @@ fn json_metadata(bytes: &[u8]) -> serde_json::Result<Vec<u8>> {
     annotations.remove(LAST_APPLIED);
     let kept = serde_json::value::to_raw_value(&annotations)?;
     let mut metadata = metadata;
-    if annotations.is_empty() { metadata.remove("annotations") } else { metadata.insert("annotations".into(), &kept) };
+    if annotations.is_empty() {
+        metadata.remove("annotations")
+    } else {
+        metadata.insert("annotations".into(), &kept)
+    };
     let ((api_version, kind), metadata) = (METADATA_TYPE, serde_json::to_string(&metadata)?);
     Ok(format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{metadata}}}"#).into_bytes())
 }

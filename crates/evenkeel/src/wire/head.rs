@@ -89,7 +89,11 @@ impl Parts<'_> {
         let mut text = String::with_capacity(parts().map(|part| part.len() + 1).sum());
         for part in parts() {
             // The server does not check an owner's name.
-            if part.contains('\0') { text.push_str(&part.replace('\0', "\u{fffd}")) } else { text.push_str(part) }
+            if part.contains('\0') {
+                text.push_str(&part.replace('\0', "\u{fffd}"))
+            } else {
+                text.push_str(part)
+            }
             text.push('\0');
         }
         let family = [self.generate_name, uid].into_iter().find(|template| !template.is_empty());
@@ -185,7 +189,8 @@ pub(crate) fn scan_protobuf(bytes: &[u8]) -> Result<Scan> {
             11 => parts.labels.push((text(member(value, 1)?)?, text(member(value, 2)?)?)),
             13 if Fields::new(value).any(|field| matches!(field, Ok((6, Wire::Varint(1))))) => {
                 let part = |number| text(member(value, number)?);
-                parts.controller = Owner { group: split_api_version(part(5)?).0, kind: part(1)?, name: part(3)?, uid: part(4)? };
+                parts.controller =
+                    Owner { group: split_api_version(part(5)?).0, kind: part(1)?, name: part(3)?, uid: part(4)? };
             }
             _ => {}
         }

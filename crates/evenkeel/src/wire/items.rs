@@ -47,7 +47,11 @@ pub(crate) async fn latest_version(transport: &Transport, request: Request) -> R
     Ok(Version::parse(&page(transport, &request.param("limit", 1), |_, _| Ok(())).await?.version))
 }
 
-async fn page(transport: &Transport, request: &Request, mut each: impl FnMut(&[u8], Encoding) -> Result<()>) -> Result<Page> {
+async fn page(
+    transport: &Transport,
+    request: &Request,
+    mut each: impl FnMut(&[u8], Encoding) -> Result<()>,
+) -> Result<Page> {
     let mut stream = transport.open(request).await?;
     let mut items = Items::new(stream.encoding);
     let read = async {
@@ -205,7 +209,8 @@ impl ProtobufList {
                 return Ok(None);
             };
             let (number, header) = (tag >> 3, tag_bytes + length_bytes);
-            let length = usize::try_from(length).ok().filter(|_| tag & 7 == 2).ok_or_else(|| malformed("a bad field"))?;
+            let length =
+                usize::try_from(length).ok().filter(|_| tag & 7 == 2).ok_or_else(|| malformed("a bad field"))?;
             if number == 2 && self.remaining.is_none() {
                 buffer.take(header);
                 self.remaining = Some(length);
@@ -219,13 +224,15 @@ impl ProtobufList {
                 buffer.take(length);
                 continue;
             };
-            *remaining = remaining.checked_sub(header + length).ok_or_else(|| malformed("an item overruns its list"))?;
+            *remaining =
+                remaining.checked_sub(header + length).ok_or_else(|| malformed("an item overruns its list"))?;
             if number == 2 {
                 return Ok(Some(length));
             }
             let metadata = buffer.take(length);
             if number == 1 {
-                self.page = Page { version: text(member(metadata, 2)?)?.into(), token: text(member(metadata, 3)?)?.into() };
+                self.page =
+                    Page { version: text(member(metadata, 2)?)?.into(), token: text(member(metadata, 3)?)?.into() };
             }
         }
     }
@@ -247,13 +254,15 @@ mod tests {
         Ok((found, items.finish()?))
     }
 
-    const JSON: &[u8] = br#"{"items":[{"a":"}\"\\"},{"b":[{},[]]}],"metadata":{"continue":"t,\"[","resourceVersion":"7"}}"#;
+    const JSON: &[u8] =
+        br#"{"items":[{"a":"}\"\\"},{"b":[{},[]]}],"metadata":{"continue":"t,\"[","resourceVersion":"7"}}"#;
     const PROTOBUF: &[u8] = b"k8s\0\x0a\x01x\x12\x12\x0a\x09\x12\x017\x1a\x04t,\"[\x12\x01a\x12\x02bc";
 
     #[test]
     fn a_list_splits_the_same_however_it_is_chunked() {
         let json: [&[u8]; 2] = [br#"{"a":"}\"\\"}"#, br#"{"b":[{},[]]}"#];
-        for (encoding, bytes, expected) in [(Encoding::Json, JSON, json), (Encoding::Protobuf, PROTOBUF, [b"a", b"bc"])] {
+        for (encoding, bytes, expected) in [(Encoding::Json, JSON, json), (Encoding::Protobuf, PROTOBUF, [b"a", b"bc"])]
+        {
             for chunk in 1..=bytes.len() {
                 let (items, page) = split(encoding, bytes, chunk).unwrap();
                 assert_eq!(items, expected);

@@ -56,7 +56,10 @@ impl Request {
     }
 
     pub fn object(verb: &str, kind: &Kind, key: &Key) -> Self {
-        Self { action: format!("{verb} {kind} {key}"), ..Self::collection(verb, kind, key.namespace()).segment(key.name()) }
+        Self {
+            action: format!("{verb} {kind} {key}"),
+            ..Self::collection(verb, kind, key.namespace()).segment(key.name())
+        }
     }
 
     pub fn create(kind: &Kind, key: &Key, object: &Value) -> Self {

@@ -78,7 +78,8 @@ impl Refusal<'_> {
         match self.encoding {
             Encoding::Json => serde_json::from_slice(self.body).ok(),
             Encoding::Protobuf => {
-                let options = Options { api_version: "v1", kind: "Status", managed_fields: false, metadata_only: false };
+                let options =
+                    Options { api_version: "v1", kind: "Status", managed_fields: false, metadata_only: false };
                 let bytes = Envelope::open(self.body).ok()?.object;
                 Status::deserialize(Message::find("v1", "Status")?.deserializer(bytes, options)).ok()
             }
@@ -119,9 +120,13 @@ fn classify(code: u16, status: &Status, details: &Details) -> ErrorKind {
 /// The server quotes what it refuses, sometimes the whole object.
 fn without_values(details: &Details) -> String {
     let causes = details.causes.iter().filter(|cause| !cause.field.is_empty()).map(|cause| {
-        let quotes_nothing = ["FieldValueForbidden", "FieldValueRequired", "FieldValueTooLong"].contains(&&*cause.reason);
+        let quotes_nothing =
+            ["FieldValueForbidden", "FieldValueRequired", "FieldValueTooLong"].contains(&&*cause.reason);
         let about_metadata = cause.field.starts_with("metadata.name") || cause.field.starts_with("metadata.labels");
         format!(", {}: {}", cause.field, if quotes_nothing || about_metadata { &cause.message } else { &cause.reason })
     });
-    clip(format!("the server's message is withheld because it may quote the Secret{}", causes.collect::<String>()), 2000)
+    clip(
+        format!("the server's message is withheld because it may quote the Secret{}", causes.collect::<String>()),
+        2000,
+    )
 }

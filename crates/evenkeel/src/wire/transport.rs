@@ -67,7 +67,8 @@ impl Transport {
     pub async fn connect(source: ConfigSource, timeout: Duration) -> Result<Self> {
         let config = source.load().await?;
         let url = &config.cluster_url;
-        let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default().into();
+        let host =
+            url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default().into();
         let client = RwLock::new(config::connect(config)?);
         let timeout = timeout.clamp(Duration::from_secs(2), FOREVER);
         Ok(Self { source, client, reloaded: None.into(), host, timeout, metrics: Arc::default() })
@@ -117,7 +118,9 @@ impl Transport {
     async fn authorized(&self, request: &Request) -> Result<Stream, Miss> {
         let sent = Instant::now();
         match self.attempt(request).await {
-            Err(miss) if miss.error.is(ErrorKind::Unauthorized) && self.reload(sent).await => self.attempt(request).await,
+            Err(miss) if miss.error.is(ErrorKind::Unauthorized) && self.reload(sent).await => {
+                self.attempt(request).await
+            }
             other => other,
         }
     }
@@ -155,7 +158,8 @@ impl Transport {
 
         let (parts, body) = response?.into_parts();
         let header = |name| parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let encoding = if header(header::CONTENT_TYPE).starts_with(PROTOBUF) { Encoding::Protobuf } else { Encoding::Json };
+        let encoding =
+            if header(header::CONTENT_TYPE).starts_with(PROTOBUF) { Encoding::Protobuf } else { Encoding::Json };
         let mut stream = Stream { encoding, code: parts.status.as_u16(), body, timeout: self.timeout };
         if parts.status.is_success() {
             return Ok(stream);
@@ -185,7 +189,8 @@ impl Transport {
     }
 
     fn silent(&self) -> Error {
-        let message = format!("the API server at {} did not answer within {:?}; check the network", self.host, self.timeout);
+        let message =
+            format!("the API server at {} did not answer within {:?}; check the network", self.host, self.timeout);
         Error::new(ErrorKind::Timeout, message)
     }
 }
@@ -221,12 +226,18 @@ impl Stream {
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
         loop {
             let frame = timeout(self.timeout, self.body.frame()).await.map_err(|_| {
-                Error::new(ErrorKind::Timeout, format!("the connection was silent for {:?}; check the network", self.timeout))
+                Error::new(
+                    ErrorKind::Timeout,
+                    format!("the connection was silent for {:?}; check the network", self.timeout),
+                )
             })?;
             match frame {
                 None => return Ok(None),
                 Some(Err(error)) => {
-                    return Err(Error::new(ErrorKind::Unavailable, format!("the connection broke: {}", config::cause(&error))));
+                    return Err(Error::new(
+                        ErrorKind::Unavailable,
+                        format!("the connection broke: {}", config::cause(&error)),
+                    ));
                 }
                 Some(Ok(frame)) => {
                     if let Ok(data) = frame.into_data() {

@@ -46,7 +46,8 @@ impl Intake {
     pub fn listed(&mut self, object: &[u8], encoding: Encoding, cache: &Cache) -> Result<Arc<Record>> {
         let arrival = self.arrival(object, encoding)?;
         let key = &arrival.scan.head.key;
-        let known = cache.update(key.namespace(), |shard, _| shard.store.watched(key).filter(|known| arrival.is(known)).cloned());
+        let known = cache
+            .update(key.namespace(), |shard, _| shard.store.watched(key).filter(|known| arrival.is(known)).cloned());
         known.flatten().map_or_else(|| self.pack(arrival), Ok)
     }
 
@@ -62,7 +63,9 @@ impl Intake {
         };
         match (encoding, self.message) {
             (Encoding::Json, _) => Arrival::json(bytes, &self.kind),
-            (Encoding::Protobuf, Some(message)) => Ok(Arrival::new(scan_protobuf(&bytes)?, bytes, Format::Protobuf(message))),
+            (Encoding::Protobuf, Some(message)) => {
+                Ok(Arrival::new(scan_protobuf(&bytes)?, bytes, Format::Protobuf(message)))
+            }
             (Encoding::Protobuf, None) => Err(malformed("it is protobuf, which was not asked for")),
         }
     }
@@ -71,7 +74,10 @@ impl Intake {
     fn pack(&mut self, arrival: Arrival<'_>) -> Result<Arc<Record>> {
         if let Err(error) = arrival.check() {
             (self.message, self.fell_back) = (None, true);
-            return Err(Error::new(ErrorKind::Undecodable, format!("{} {}: {error}", self.kind, arrival.scan.head.key)));
+            return Err(Error::new(
+                ErrorKind::Undecodable,
+                format!("{} {}: {error}", self.kind, arrival.scan.head.key),
+            ));
         }
         Ok(arrival.pack(&mut self.packer))
     }

@@ -1,0 +1,4 @@
+//! evenkeel against a real kube-apiserver and etcd.
+
+mod client;
+mod support;

@@ -156,8 +156,9 @@ mod tests {
 
     #[test]
     fn a_write_that_is_undone_again_and_again_is_slowed_most() {
-        assert_eq!(runs_in_a_minute(|_| 7, false), 12);
-        assert_eq!(runs_in_a_minute(|_| 7, true), 12);
+        // Six runs at once, and then holds that double from 250 ms: the eighth of them passes the minute.
+        assert_eq!(runs_in_a_minute(|_| 7, false), 13);
+        assert_eq!(runs_in_a_minute(|_| 7, true), 13);
     }
 
     #[test]

@@ -31,6 +31,17 @@ mod client;
 
 mod controller;
 
+#[cfg(feature = "servers")]
+mod webhook;
+
+mod operator;
+
+#[cfg(feature = "servers")]
+pub use webhook::{
+    admission::Admission,
+    conversion::Versions,
+    review::{Operation, Review, Verdict},
+};
 pub use {
     cache::{health::CacheStatus, index::Index, watch::Watch},
     client::{
@@ -64,12 +75,14 @@ pub use {
         upstream::{k8s_openapi, kube},
         version::{Freshness, Version},
     },
+    operator::{declare::Operator, handle::Handle, options::Options},
 };
 
 /// What most operators need, for a glob import.
 pub mod prelude {
     pub use crate::{
-        Access, Action, Cleanup, Context, Controller, Failure, Freshness, Key, Trigger, Watch, kube::ResourceExt as _,
+        Access, Action, Cleanup, Context, Controller, Failure, Freshness, Key, Operator, Trigger, Watch,
+        kube::ResourceExt as _,
     };
     pub use std::{process::ExitCode, sync::Arc};
 }

@@ -17,7 +17,7 @@ use crate::wait::until;
 const TOKEN_SECONDS: u32 = 30 * 24 * 60 * 60;
 /// Each grant also allows one made-up resource of this group. Asking about that tells when the authorizer has seen
 /// the grant come or go, whatever its rules are and whichever other grants overlap them.
-const MARKER_GROUP: &str = "grants.evenkeel.invalid";
+pub(super) const MARKER_GROUP: &str = "grants.evenkeel.invalid";
 
 /// The credentials of a ServiceAccount. They last as long as the [`Cluster`]; dropping this changes nothing there.
 pub struct Identity {

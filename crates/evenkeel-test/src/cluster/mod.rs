@@ -1,6 +1,7 @@
 //! A real control plane on loopback.
 
 mod identity;
+mod install;
 mod objects;
 mod pki;
 mod port;

@@ -83,7 +83,13 @@ impl Cache {
         *self.relists_wanted.borrow()
     }
 
+    /// Its watches have ended, so from now on every read asks the server.
+    pub fn abandon(&self) {
+        self.state.lock().shards.iter_mut().for_each(|shard| shard.store.distrust());
+    }
+
     /// What keeps a required cache from being ready.
+    #[cfg(feature = "servers")]
     pub fn unsynced(&self) -> Option<Error> {
         self.first_fault(|health| health.established)
     }

@@ -270,6 +270,10 @@ impl Waiter {
         let _ = self.changes.changed().await;
     }
 
+    pub fn shown(&self) -> Option<Arc<Record>> {
+        self.cache.shown(&self.key)
+    }
+
     pub async fn health_changed(&mut self) {
         let _ = self.health.changed().await;
     }

@@ -167,9 +167,10 @@ impl Source {
 
     /// Whether a consistent list is older than what was known before it was asked for.
     async fn went_back(&self, before: &Before) -> Result<bool> {
-        // No selector: the server would search all its objects for one that matches.
-        let version =
-            items::latest_version(&self.cache.transport, self.request("list", |_| Shape::MetadataList)).await?;
+        // No other selector: the server would search all its objects for one that matches.
+        let request = self.request("list", |_| Shape::MetadataList);
+        let request = request.selecting(&Default::default(), &self.cache.spec.fields.name_alone());
+        let version = items::latest_version(&self.cache.transport, request).await?;
         Ok(version.number().is_some_and(|number| number < before.high_water))
     }
 

@@ -153,6 +153,10 @@ impl Store {
         self.unordered
     }
 
+    pub fn distrust(&mut self) {
+        self.unordered = true;
+    }
+
     /// An `ADDED` or `MODIFIED` event.
     pub fn put(&mut self, record: Arc<Record>, steps: &mut Vec<Step>) {
         let (key, version) = (record.key.clone(), record.version.clone());
@@ -290,7 +294,7 @@ impl Store {
     pub fn resolve(&mut self, key: Option<&Key>, raised: u64) {
         match key {
             Some(key) if self.doubts.get(key).is_some_and(|doubt| doubt.serial <= raised) => {
-                drop(self.doubts.remove(key))
+                self.doubts.remove(key);
             }
             Some(_) => {}
             None => self.doubts.retain(|_, doubt| doubt.serial > raised),

@@ -2,7 +2,7 @@
 
 use crate::{
     cache::{Cache, source, watch::Declared},
-    model::{Error, ErrorKind, Kind, Result, backoff::FOREVER},
+    model::{Error, ErrorKind, HashSet, Kind, Result, backoff::FOREVER},
     wire::{config::ConfigSource, transport::Transport},
 };
 use futures_util::future::try_join_all;
@@ -18,6 +18,8 @@ pub(crate) struct Connection {
     pub transport: Arc<Transport>,
     pub sync_timeout: Duration,
     caches: Mutex<Vec<Arc<Cache>>>,
+    /// The ids of the caches whose watches run.
+    started: Mutex<HashSet<usize>>,
     stop: CancellationToken,
 }
 
@@ -25,17 +27,22 @@ impl Connection {
     pub async fn open(source: ConfigSource, request_timeout: Duration, sync_timeout: Duration) -> Result<Arc<Self>> {
         let transport = Arc::new(Transport::connect(source, request_timeout).await?);
         let sync_timeout = sync_timeout.min(FOREVER);
-        Ok(Arc::new(Self { transport, sync_timeout, caches: Mutex::default(), stop: CancellationToken::new() }))
+        Ok(Arc::new(Self {
+            transport,
+            sync_timeout,
+            caches: Mutex::default(),
+            started: Mutex::default(),
+            stop: CancellationToken::new(),
+        }))
     }
 
-    /// The cache for this declaration, started if it is the first of its kind.
+    /// The cache for this declaration, made if it is the first of its kind.
     fn cache(&self, watch: &Declared) -> Arc<Cache> {
         let mut caches = self.caches.lock();
         if let Some(cache) = caches.iter().find(|cache| cache.spec == watch.spec) {
             return cache.clone();
         }
         let cache = Arc::new(Cache::new(caches.len(), watch.spec.clone(), self.transport.clone()));
-        source::start(&cache, &watch.first_list, watch.optional, &self.stop);
         caches.push(cache.clone());
         cache
     }
@@ -56,6 +63,7 @@ impl Connection {
 
     pub fn stop_watches(&self) {
         self.stop.cancel();
+        self.caches().iter().for_each(|cache| cache.abandon());
     }
 }
 
@@ -94,13 +102,24 @@ impl View {
         self.caches.iter().find(|bound| bound.cache.kind().same_endpoint(kind))
     }
 
+    /// Starts the watches that do not run yet.
+    pub fn start(&self) {
+        for Bound { cache, watch } in &self.caches {
+            if self.connection.started.lock().insert(cache.id) {
+                source::start(cache, &watch.first_list, watch.optional, &self.connection.stop);
+            }
+        }
+    }
+
     pub async fn synced(&self) -> Result<()> {
+        self.start();
         let limit = self.connection.sync_timeout;
         try_join_all(self.caches.iter().map(|bound| bound.cache.synced(bound.watch.optional, limit))).await.map(drop)
     }
 
     /// Brings every cache up to what the cluster holds now.
     pub async fn resync(&self) -> Result<()> {
+        self.start();
         let limit = self.connection.sync_timeout;
         try_join_all(self.caches.iter().map(|bound| bound.cache.resync(bound.watch.optional, limit))).await.map(drop)
     }

@@ -14,6 +14,7 @@ mod intent;
 pub(crate) mod journal;
 pub(crate) mod list;
 pub(crate) mod managed;
+pub(crate) mod named;
 pub(crate) mod own;
 pub(crate) mod patch;
 mod quantities;

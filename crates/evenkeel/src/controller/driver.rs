@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     cache::{Cache, Listener, Record, Step, live},
-    client::journal::{Interest, Report},
+    client::{
+        connection::View,
+        journal::{Interest, Report},
+    },
     model::{Freshness, HashMap, Key, panic::contain, upstream::kube::core::PartialObjectMeta},
 };
 use futures_util::{StreamExt, stream::select_all};
@@ -91,6 +94,10 @@ impl Driver {
             inbox,
             runner,
         }
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.runner.client.0.clone()
     }
 
     /// Runs until `stop`, and then lets the runs under way finish. Dropping the future cancels them.

@@ -121,7 +121,10 @@ impl Queue {
     pub fn wake(&mut self, key: &Key, cause: Cause, now: Instant) {
         let Some(entry) = self.entries.get_mut(key) else { return };
         let since = match &mut entry.place {
-            Place::Running { again } => return drop(again.get_or_insert(cause)),
+            Place::Running { again } => {
+                again.get_or_insert(cause);
+                return;
+            }
             Place::Waiting { cause: earlier, .. } if earlier.lane() <= cause.lane() => return,
             Place::Waiting { ticket, since, .. } => {
                 self.lanes[Lane::Routine as usize].remove(ticket);

@@ -107,7 +107,6 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    /// Starts the caches.
     pub fn new(blueprint: Blueprint, connection: &Arc<Connection>, fence: Option<Arc<Fence>>) -> Self {
         let view = View { fence, ..View::new(connection, blueprint.manager.clone(), blueprint.plan.watches.clone()) };
         let recorder = Recorder::new(connection.transport.clone(), blueprint.kind.clone(), blueprint.manager.clone());

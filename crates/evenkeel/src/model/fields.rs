@@ -35,6 +35,11 @@ impl Fields {
         self
     }
 
+    /// The terms that choose one name. RBAC may allow a list only with them.
+    pub fn name_alone(&self) -> Self {
+        Self(self.0.iter().filter(|term| term.equal && term.path == "metadata.name").cloned().collect())
+    }
+
     /// `None` when only the server can tell. A selectable field is usually the path of the same name, but the server
     /// computes a few, and has its own idea of a missing one.
     pub fn matches(&self, object: &Value) -> Option<bool> {

@@ -8,7 +8,8 @@ use crate::model::{
         config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
     },
 };
-use std::{env, path::PathBuf};
+use rustls::crypto::CryptoProvider;
+use std::{env, path::PathBuf, sync::Arc};
 
 /// Where the configuration comes from. It is read again when the server refuses the credentials.
 #[derive(Clone)]
@@ -84,7 +85,7 @@ fn unusable(paths: &[PathBuf], error: &KubeconfigError) -> Error {
 
 /// A client that never retries by itself: `kube`'s own policy repeats writes that are not safe to repeat.
 pub(super) fn connect(mut config: kube::Config) -> Result<kube::Client> {
-    install_tls_provider()?;
+    tls_provider()?;
     config.default_retry = false;
     let url = config.cluster_url.clone();
     kube::Client::try_from(config).map_err(|error| {
@@ -109,8 +110,8 @@ pub(super) fn cause(error: &kube::Error) -> String {
     }
 }
 
-pub(crate) fn install_tls_provider() -> Result<()> {
-    use rustls::crypto::CryptoProvider;
+/// The process's provider. One is installed if there is none.
+pub(crate) fn tls_provider() -> Result<Arc<CryptoProvider>> {
     // An installation fails only if there already is a provider, and any will do.
     #[cfg(feature = "aws-lc-rs")]
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -118,5 +119,5 @@ pub(crate) fn install_tls_provider() -> Result<()> {
     #[allow(deprecated, reason = "ring is the lighter build; for post-quantum key exchange there is `aws-lc-rs`")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let missing = || Error::config("there is no TLS provider; enable evenkeel's `ring` or `aws-lc-rs` feature");
-    CryptoProvider::get_default().map(drop).ok_or_else(missing)
+    CryptoProvider::get_default().cloned().ok_or_else(missing)
 }

@@ -6,6 +6,8 @@ pub(crate) mod events;
 pub(crate) mod head;
 pub(crate) mod items;
 pub(crate) mod request;
+#[cfg(feature = "servers")]
+pub(crate) mod server;
 pub(crate) mod status;
 pub(crate) mod transport;
 

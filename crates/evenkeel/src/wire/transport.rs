@@ -83,6 +83,11 @@ impl Transport {
         self.authorized(request).await.map_err(|miss| miss.error.during(request))
     }
 
+    /// As [`Transport::open`], with the whole response.
+    pub async fn once(&self, request: &Request) -> Result<Vec<u8>> {
+        self.exchange(request).await.map(|reply| reply.body).map_err(|miss| miss.error.during(request))
+    }
+
     /// Reads, with retries.
     pub async fn read(&self, request: &Request) -> Result<Vec<u8>> {
         Ok(self.call(request, true, || Ok(())).await.result?.body)

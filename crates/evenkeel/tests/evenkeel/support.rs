@@ -1,7 +1,7 @@
 //! What the tests share: a custom resource, and a namespace behind a fault proxy.
 
 use evenkeel::{
-    Client, ClientBuilder, Key,
+    Client, ClientBuilder, Key, Options,
     conditions::Condition,
     k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::ObjectMeta},
     kube::{CustomResource, CustomResourceExt},
@@ -59,6 +59,11 @@ impl Rig {
     /// A client that goes through the proxy.
     pub fn builder(&self) -> ClientBuilder {
         Client::builder("test").config(self.proxy.config())
+    }
+
+    /// An operator that goes through the proxy, and works in this namespace alone.
+    pub fn options(&self) -> Options {
+        Options::default().config(self.proxy.config()).namespaces([&self.namespace]).install_namespace(&self.namespace)
     }
 
     pub fn key(&self, name: &str) -> Key {

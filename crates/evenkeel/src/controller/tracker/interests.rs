@@ -46,7 +46,9 @@ impl Interests {
         let interest = self.all.get_key_value(&interest).map_or_else(|| Arc::new(interest), |(known, _)| known.clone());
         if !self.all.contains_key(&interest) {
             let files = self.choose_files(&interest);
-            files.iter().for_each(|file| drop(self.files.entry(*file).or_default().insert(interest.clone())));
+            for file in &files {
+                self.files.entry(*file).or_default().insert(interest.clone());
+            }
             if let Subject::Query(query) = &interest.subject {
                 *self.queries.entry(interest.cache).or_default() += 1;
                 if let Some(lookup) = query.lookups.first() {

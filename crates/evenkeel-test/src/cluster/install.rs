@@ -1,0 +1,54 @@
+//! Installing an operator as its users will.
+
+use std::process::{Command, Stdio};
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use serde_json::Value;
+
+use super::identity::MARKER_GROUP;
+use super::{Cluster, Identity, unique};
+use crate::error::{Context, Error, Result};
+use crate::wait::blocking;
+
+impl Cluster {
+    /// Applies an operator's manifests with kubectl, and returns the identity of the one ServiceAccount in them.
+    ///
+    /// It returns once their CRDs are served and their RBAC rules are in force. Run the operator as that identity, and
+    /// a missing permission fails the test. Its Deployment runs nothing, because there is no kubelet. Calls may be
+    /// repeated, and may overlap.
+    pub async fn install(&self, manifests: &str) -> Result<Identity> {
+        const ACTION: &str = "install the manifests";
+        let objects: Vec<Value> = serde_saphyr::from_multiple(manifests).or_cannot(ACTION)?;
+        let of_kind = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
+        let [account] = of_kind("ServiceAccount").collect::<Vec<_>>()[..] else {
+            return Err(Error::new(format!("cannot {ACTION}: they must hold exactly one ServiceAccount")));
+        };
+        for crd in of_kind("CustomResourceDefinition") {
+            self.install_crd(serde_json::from_value(crd.clone()).or_cannot(ACTION)?).await?;
+        }
+
+        let file = self.plan.dir.write(&format!("manifests-{}.yaml", unique()), manifests)?;
+        let mut kubectl = Command::new(self.kubectl());
+        kubectl.arg("--kubeconfig").arg(self.kubeconfig());
+        kubectl.arg("--cache-dir").arg(self.plan.dir.path().join("kubectl"));
+        kubectl.args(["apply", "--server-side", "--force-conflicts", "--filename"]).arg(file).stdin(Stdio::null());
+        let output = blocking(move || kubectl.output().or_cannot("run kubectl")).await?;
+        if !output.status.success() {
+            return Err(Error::new(format!("cannot {ACTION}: {}", String::from_utf8_lossy(&output.stderr).trim())));
+        }
+
+        let part = |field: &str| account["metadata"][field].as_str().unwrap_or("default");
+        let identity = self.service_account(part("namespace"), part("name")).await?;
+        // The authorizer hears of roles in order, so once it knows these, it knows those of the manifests.
+        let nothing = PolicyRule {
+            api_groups: Some(vec![MARKER_GROUP.into()]),
+            resources: Some(vec!["nothing".into()]),
+            verbs: vec!["get".into()],
+            ..PolicyRule::default()
+        };
+        for namespace in [None, Some(part("namespace"))] {
+            identity.grant(namespace, [nothing.clone()]).await?;
+        }
+        Ok(identity)
+    }
+}

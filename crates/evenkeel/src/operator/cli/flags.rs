@@ -1,0 +1,213 @@
+//! The flags of every operator. Their names are part of the API.
+
+use super::duration;
+use crate::{
+    operator::options::{Addresses, Options},
+    wire::config::ConfigSource,
+};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, error::ErrorKind};
+use std::{
+    ffi::OsString,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+/// A Kubernetes operator. Without a command, it runs.
+#[derive(Parser)]
+#[command(args_override_self = true)]
+pub(super) struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
+    /// The kubeconfig [default: KUBECONFIG, then the Pod's service account, then ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// Work in this namespace only; repeatable [default: all]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', global = true)]
+    namespace: Vec<String>,
+    /// The namespace of the operator's own objects [default: the Pod's or the kubeconfig's; in manifests, NAME-system]
+    #[arg(long, value_name = "NAME", global = true)]
+    install_namespace: Option<String>,
+    /// Apply the operator's CRDs at start
+    #[arg(long, global = true, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    install_crds: Option<bool>,
+    /// Exit if a cache has not synced in this time
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration::parse)]
+    cache_sync_timeout: Duration,
+    /// How long a stop waits for runs and tasks
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
+    shutdown_grace: Duration,
+    /// The format of the logs, which RUST_LOG filters
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+
+    /// Run controllers only while holding the operator's Lease
+    #[arg(long, help_heading = "Election", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    leader_elect: Option<bool>,
+    /// The Lease's namespace [default: the install namespace]
+    #[arg(long, help_heading = "Election", value_name = "NAME", global = true)]
+    leader_election_namespace: Option<String>,
+    /// A standby takes a Lease that has not changed for this long
+    #[arg(long, help_heading = "Election", value_name = "DURATION", default_value = "15s", value_parser = duration::parse)]
+    leader_elect_lease_duration: Duration,
+    /// A leader exits when it has not renewed for this long
+    #[arg(long, help_heading = "Election", value_name = "DURATION", default_value = "10s", value_parser = duration::parse)]
+    leader_elect_renew_deadline: Duration,
+    /// How often the Lease is renewed, or read
+    #[arg(long, help_heading = "Election", value_name = "DURATION", default_value = "2s", value_parser = duration::parse)]
+    leader_elect_retry_period: Duration,
+
+    /// Serves /healthz and /readyz
+    #[arg(long, help_heading = SERVERS, value_name = "ADDRESS", default_value = ":8081", value_parser = address)]
+    health_probe_bind_address: Address,
+    /// Serves /metrics
+    #[arg(long, help_heading = SERVERS, value_name = "ADDRESS", default_value = ":8080", value_parser = address)]
+    metrics_bind_address: Address,
+    /// Serves the webhooks, if there are any
+    #[arg(long, help_heading = SERVERS, value_name = "ADDRESS", default_value = ":9443", value_parser = address)]
+    webhook_bind_address: Address,
+    /// A directory with tls.crt and tls.key [default: the operator's own CA, kept in a Secret]
+    #[arg(long, help_heading = SERVERS, value_name = "DIRECTORY", global = true)]
+    webhook_cert_path: Option<PathBuf>,
+    /// Register the webhooks at this URL, in place of the Service
+    #[arg(long, help_heading = SERVERS, value_name = "URL")]
+    webhook_url: Option<String>,
+    /// Serves a page that says why each object ran; it has no authentication
+    #[arg(long, help_heading = SERVERS, value_name = "ADDRESS", default_value = "0", value_parser = address)]
+    debug_bind_address: Address,
+}
+
+const SERVERS: &str = "Servers (an address of 0 is off)";
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Print the CRDs as YAML
+    Crds,
+    /// Print all that an install needs as YAML
+    Manifests {
+        /// The container image [default: NAME:latest]
+        #[arg(long)]
+        image: Option<String>,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Address(Option<SocketAddr>);
+
+fn address(text: &str) -> Result<Address, &'static str> {
+    let port = |text: &str| text.parse::<u16>().ok();
+    let address = match text.rsplit_once(':') {
+        None if text == "0" => return Ok(Address(None)),
+        Some(("", number)) => port(number).map(|port| (Ipv6Addr::UNSPECIFIED, port).into()),
+        Some(("localhost", number)) => port(number).map(|port| (Ipv4Addr::LOCALHOST, port).into()),
+        _ => text.parse().ok(),
+    };
+    address.map(|address| Address(Some(address))).ok_or("write it as :8080, 127.0.0.1:8080 or [::1]:8080, or 0 for off")
+}
+
+impl Flags {
+    pub fn read(operator: &str, mut args: Vec<OsString>) -> Result<(Self, Options), clap::Error> {
+        let mut command = Self::command().bin_name(operator).no_binary_name(true);
+        // `Operator::args` may have been given the program's name too.
+        if args.first().is_some_and(|first| first == operator || std::env::args_os().next().as_ref() == Some(first)) {
+            args.remove(0);
+        }
+        let flags = Self::from_arg_matches(&command.try_get_matches_from_mut(args)?)?;
+        let options = flags.options();
+        options.check().map_err(|error| command.error(ErrorKind::ValueValidation, error))?;
+        Ok((flags, options))
+    }
+
+    fn options(&self) -> Options {
+        let mut options = Options::default()
+            .install_crds(self.install_crds == Some(true))
+            .cache_sync_timeout(self.cache_sync_timeout)
+            .shutdown_grace(self.shutdown_grace)
+            .leader_elect(self.leader_elect == Some(true))
+            .leader_election_timings(
+                self.leader_elect_lease_duration,
+                self.leader_elect_renew_deadline,
+                self.leader_elect_retry_period,
+            );
+        options.source = ConfigSource::Found { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
+        options.namespaces = (!self.namespace.is_empty()).then(|| self.namespace.iter().cloned().collect());
+        options.install_namespace.clone_from(&self.install_namespace);
+        options.election_namespace.clone_from(&self.leader_election_namespace);
+        options.serving.cert_path.clone_from(&self.webhook_cert_path);
+        options.serving.addresses = Addresses {
+            probes: self.health_probe_bind_address.0,
+            metrics: self.metrics_bind_address.0,
+            webhooks: self.webhook_bind_address.0,
+            debug: self.debug_bind_address.0,
+        };
+        self.webhook_url.iter().fold(options, |options, url| options.webhook_url(url))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &str) -> Result<Options, String> {
+        let args = line.split_whitespace().map(Into::into).collect();
+        Flags::read("op", args).map(|(_, options)| options).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_defaults_are_controller_runtimes() {
+        let options = read("").unwrap();
+        let Addresses { probes, metrics, webhooks, debug } = options.serving.addresses;
+        assert_eq!(
+            [probes, metrics, webhooks, debug].map(|address| Some(address?.port())),
+            [Some(8081), Some(8080), Some(9443), None]
+        );
+        let (timings, defaults) = (options.timings, Options::default());
+        assert_eq!(
+            [timings.lease, timings.renew, timings.retry, options.sync_timeout, options.grace]
+                .map(|time| time.as_secs()),
+            [15, 10, 2, 120, 30]
+        );
+        assert_eq!(
+            format!("{:?}", (timings, options.sync_timeout, options.grace)),
+            format!("{:?}", (defaults.timings, defaults.sync_timeout, defaults.grace))
+        );
+        assert!(!options.leader_elect && !options.install_crds && options.namespaces.is_none());
+    }
+
+    #[test]
+    fn flags_are_taken_as_go_programs_take_them() {
+        let options =
+            read("op --leader-elect=true --install-crds --namespace a,b --namespace=c --cache-sync-timeout=1m30s")
+                .unwrap();
+        assert!(options.leader_elect && options.install_crds);
+        assert_eq!((options.namespaces.unwrap().len(), options.sync_timeout.as_secs()), (3, 90));
+        assert!(!read("--leader-elect --leader-elect=false").unwrap().leader_elect);
+        assert!(read("--install-crds manifests").unwrap().install_crds);
+        assert_eq!(address("localhost:1"), address("127.0.0.1:1"));
+    }
+
+    #[test]
+    fn a_wrong_call_names_its_fault() {
+        for (line, fault) in [
+            ("--metrics-bind-address 8080", "write it as :8080"),
+            ("--cache-sync-timeout 30", "with units"),
+            ("--leader-elect-renew-deadline 20s", "must be longer than the renew deadline (20s)"),
+            ("--leader-elect-retry-period 9s", "the retry period (9s)"),
+            ("--namespace Shop", "cannot be a namespace"),
+            ("--webhook-url http://a", "must be like https://"),
+            ("manifest", "manifests"),
+        ] {
+            assert!(read(line).unwrap_err().contains(fault), "{line}: {}", read(line).unwrap_err());
+        }
+    }
+}

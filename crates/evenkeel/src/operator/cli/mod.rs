@@ -1,0 +1,123 @@
+//! `Operator::main`: the flags, the logs and the signals.
+
+mod duration;
+mod flags;
+
+use super::{declare::Operator, design::Design, manifests, options::Options};
+use crate::model::{Error, Result};
+use flags::{Command, Flags, LogFormat};
+use serde_json::Value;
+use std::{
+    env,
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+};
+use tracing_subscriber::EnvFilter;
+
+pub(super) async fn main(mut operator: Operator) -> ExitCode {
+    let args = operator.args.take().unwrap_or_else(|| env::args_os().skip(1).collect());
+    let (flags, options) = match Flags::read(&operator.name, args) {
+        Ok(parsed) => parsed,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
+        }
+    };
+    start_logging(flags.log_format);
+    let result = match &flags.command {
+        None => run(operator, options).await,
+        Some(Command::Crds) => {
+            Design::new(operator, &options).and_then(|design| print(&manifests::crds(&design, &options)))
+        }
+        Some(Command::Manifests { image }) => Design::new(operator, &options)
+            .and_then(|design| print(&manifests::all(&design, &options, image.as_deref()))),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    // No log filter may hide why the process ends.
+    if tracing::enabled!(tracing::Level::ERROR) {
+        tracing::error!("{error}");
+    } else {
+        let _ = writeln!(io::stderr(), "error: {error}");
+    }
+    ExitCode::FAILURE
+}
+
+async fn run(operator: Operator, options: Options) -> Result<()> {
+    let mut signals = Signals::new().map_err(|error| Error::config(format!("cannot handle signals: {error}")))?;
+    let handle = tokio::select! {
+        handle = operator.start(options) => handle?,
+        () = signals.next() => return Ok(()),
+    };
+    tokio::select! {
+        result = handle.join() => return result,
+        () = signals.next() => tracing::info!("stopping; a second signal ends the process at once"),
+    }
+    tokio::select! {
+        result = handle.stop() => result,
+        // Returning would wait for any run that blocks its thread.
+        () = signals.next() => std::process::exit(0),
+    }
+}
+
+fn print(objects: &[Value]) -> Result<()> {
+    let mut text = String::new();
+    for object in objects {
+        let yaml =
+            serde_saphyr::to_string(object).map_err(|error| Error::invalid(format!("cannot write YAML: {error}")))?;
+        text.extend(["---\n", &yaml]);
+    }
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::config(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn start_logging(format: LogFormat) {
+    let wanted = env::var("RUST_LOG").ok().filter(|filter| !filter.trim().is_empty());
+    // kube logs each failed request, which evenkeel reports once and with its remedy.
+    let filter = EnvFilter::builder().parse_lossy(format!("kube_client=off,{}", wanted.as_deref().unwrap_or("info")));
+    let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    // It fails only if the program has a logger of its own.
+    let _ = match format {
+        LogFormat::Text => logger.with_ansi(colour).with_target(false).try_init(),
+        LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).try_init().inspect(|()| {
+            std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+        }),
+    };
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn new() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn new() -> io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}

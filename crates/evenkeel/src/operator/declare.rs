@@ -1,0 +1,167 @@
+use super::{handle::Handle, launch::launch, options::Options, task::Task};
+#[cfg(feature = "servers")]
+use crate::webhook::{
+    admission::{Admission, AnyAdmission},
+    conversion::{Converter, Versions},
+};
+use crate::{
+    cache::watch::{Declared, Watch},
+    controller::{
+        access::{Access, Use},
+        declare::{AnyController, Controller},
+        outcome::Failure,
+    },
+    model::{
+        Call, Object, Result,
+        upstream::{CustomResourceDefinition, api::rbac::v1::PolicyRule, kube::CustomResourceExt},
+    },
+};
+use std::fmt;
+
+/// A program of controllers, webhooks and tasks.
+///
+/// It starts in this order: probes and webhooks, caches, the election, controllers. Each controller waits for its own
+/// caches alone. It stops in the reverse order: it takes no more work, lets runs finish while it still renews its
+/// Lease, releases that, and closes its probes last. A fault in the declarations is reported when it starts.
+#[must_use]
+pub struct Operator {
+    pub(super) name: String,
+    pub(super) crds: Vec<CustomResourceDefinition>,
+    pub(super) watches: Vec<Result<Declared>>,
+    pub(super) uses: Vec<Result<Use>>,
+    pub(super) rules: Vec<PolicyRule>,
+    pub(super) controllers: Vec<AnyController>,
+    pub(super) tasks: Vec<Task>,
+    #[cfg(feature = "servers")]
+    pub(super) admissions: Vec<Result<AnyAdmission>>,
+    #[cfg(feature = "servers")]
+    pub(super) conversions: Vec<Result<Converter>>,
+    #[cfg(feature = "cli")]
+    pub(super) args: Option<Vec<std::ffi::OsString>>,
+}
+
+impl Operator {
+    /// `name` is at most 50 of a-z, 0-9 and '-', and begins with a letter. It names the Lease, the field managers and
+    /// the objects in the manifests, so keep it for good.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            crds: Vec::new(),
+            watches: Vec::new(),
+            uses: Vec::new(),
+            rules: Vec::new(),
+            controllers: Vec::new(),
+            tasks: Vec::new(),
+            #[cfg(feature = "servers")]
+            admissions: Vec::new(),
+            #[cfg(feature = "servers")]
+            conversions: Vec::new(),
+            #[cfg(feature = "cli")]
+            args: None,
+        }
+    }
+
+    /// Adds a CRD to those that `crds` and `manifests` print and `--install-crds` applies.
+    pub fn crd<K: CustomResourceExt>(mut self) -> Self {
+        self.crds.push(K::crd());
+        self
+    }
+
+    /// Adds a controller. No two may share a name or a field manager.
+    pub fn controller<K: Object, S: Send + Sync + 'static>(mut self, controller: Controller<K, S>) -> Self {
+        self.controllers.push(controller.erase());
+        self
+    }
+
+    /// Caches `T` in this way for the tasks, the webhooks, and each controller that reads it and has no `Watch` of its
+    /// own.
+    pub fn cache<T: Object>(mut self, watch: Watch<T>) -> Self {
+        self.watches.push(watch.declare());
+        self
+    }
+
+    /// Declares a use of a kind by the tasks and webhooks, which gives its RBAC rules and, if it reads, its cache.
+    pub fn uses<T: Object>(mut self, access: Access<T>) -> Self {
+        self.uses.push(access.declare());
+        self
+    }
+
+    /// Adds a rule to the ClusterRole in the manifests, for what no declaration can say.
+    pub fn rule(mut self, rule: PolicyRule) -> Self {
+        self.rules.push(rule);
+        self
+    }
+
+    /// Runs `task` on the leader, once the operator's own caches have synced.
+    ///
+    /// A task may end. One that fails or panics stops the operator. At a stop, a task that has called
+    /// [`Handle::stopping`] has the grace period to finish, and any other is cancelled. When the Lease is lost it is
+    /// cancelled, and its handle's client refuses to write.
+    pub fn task<Fut>(mut self, name: impl Into<String>, task: impl FnOnce(Handle) -> Fut + Send + 'static) -> Self
+    where
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.tasks.push(Task::new(name.into(), true, task));
+        self
+    }
+
+    /// As [`task`](Self::task), but on a standby too, and without waiting for caches.
+    pub fn task_on_every_replica<Fut>(
+        mut self,
+        name: impl Into<String>,
+        task: impl FnOnce(Handle) -> Fut + Send + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.tasks.push(Task::new(name.into(), false, task));
+        self
+    }
+
+    /// Starts the operator inside another program, on the current tokio runtime.
+    ///
+    /// It handles no signals, installs no logger, and serves nothing that `options` does not ask for. The call returns
+    /// once the servers listen, without having contacted the cluster; see [`Handle::ready`].
+    pub fn start(self, options: Options) -> Call<Handle> {
+        Call::new(launch(self, options))
+    }
+}
+
+#[cfg(feature = "servers")]
+impl Operator {
+    /// Adds a CRD with several versions, in place of [`crd`](Self::crd), and serves its conversion webhook.
+    pub fn versions<Hub: Object + serde::Serialize + CustomResourceExt>(mut self, versions: Versions<Hub>) -> Self {
+        self.conversions.push(versions.declare());
+        self
+    }
+
+    /// Serves an admission webhook.
+    pub fn admission<K: Object>(mut self, webhook: Admission<K>) -> Self {
+        self.admissions.push(webhook.declare());
+        self
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Operator {
+    /// What [`main`](Self::main) parses in place of the process's arguments, once the program has taken out its own
+    /// flags. The program's name may come first.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<std::ffi::OsString>>) -> Self {
+        self.args = Some(args.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Is the whole program: parses the flags, logs to standard error unless there is a logger already, and runs until
+    /// SIGTERM or Ctrl-C. A second signal ends the process at once. `--help` lists the flags and the subcommands.
+    ///
+    /// The status is 0 after a signal, 1 after a failure, and 2 for a wrong call.
+    pub fn main(self) -> impl Future<Output = std::process::ExitCode> + Send + 'static {
+        super::cli::main(self)
+    }
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operator").field("name", &self.name).finish_non_exhaustive()
+    }
+}

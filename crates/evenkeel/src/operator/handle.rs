@@ -1,0 +1,158 @@
+#[cfg(feature = "servers")]
+use super::options::Addresses;
+use crate::{
+    client::{
+        Client,
+        connection::{Connection, Fence, View},
+    },
+    model::{Call, Error, ErrorKind, Result},
+};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+/// A running [`Operator`](crate::Operator).
+///
+/// Dropping it does not stop the operator, which runs until [`stop`](Self::stop), a failure, or the end of its runtime.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) process: Arc<Process>,
+    client: Client,
+    heeds_stop: Arc<AtomicBool>,
+}
+
+/// What all the parts of a running operator share.
+pub(super) struct Process {
+    pub name: String,
+    pub connection: Arc<Connection>,
+    /// Each controller's, and that of the tasks and webhooks.
+    pub views: Vec<Arc<View>>,
+    /// `None` without an election.
+    pub fence: Option<Arc<Fence>>,
+    pub stop: CancellationToken,
+    pub phase: watch::Sender<Phase>,
+    #[cfg(feature = "servers")]
+    pub addresses: Addresses,
+}
+
+#[derive(Clone)]
+pub(super) enum Phase {
+    Starting,
+    Started,
+    Ended(Result<()>),
+}
+
+impl Process {
+    pub fn metrics(&self) -> String {
+        self.connection.caches().iter().for_each(|cache| drop(cache.status()));
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.connection.transport.metrics.registry);
+        text
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.fence.as_ref().is_none_or(|fence| fence.check().is_ok())
+    }
+}
+
+impl Handle {
+    pub(super) fn new(process: &Arc<Process>, client: Client) -> Self {
+        Self { process: process.clone(), client, heeds_stop: Arc::default() }
+    }
+
+    pub(super) fn heeds_stop(&self) -> bool {
+        self.heeds_stop.load(Relaxed)
+    }
+
+    /// A client with the caches of [`Operator::cache`](crate::Operator::cache) and `uses`, which writes under the
+    /// operator's name. It reads live before they have synced, and after the operator has stopped.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Waits until the CRDs are installed, the webhooks are registered and every cache has synced. It does not wait for
+    /// the Lease. It fails if the operator ends first.
+    pub fn ready(&self) -> Call<()> {
+        self.wait(|phase| match phase {
+            Phase::Starting => None,
+            Phase::Started => Some(Ok(())),
+            Phase::Ended(result) => {
+                Some(result.clone().and(Err(Error::new(ErrorKind::NotSynced, "the operator has been stopped"))))
+            }
+        })
+    }
+
+    /// Whether this process holds the Lease. Always true without an election.
+    pub fn is_leader(&self) -> bool {
+        self.process.is_leader()
+    }
+
+    /// What `/metrics` serves, in the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        self.process.metrics()
+    }
+
+    /// Completes once the operator begins to stop.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.heeds_stop.store(true, Relaxed);
+        self.process.stop.clone().cancelled_owned()
+    }
+
+    /// Begins a clean stop, at once. Await it to [`join`](Self::join), but not in one of the operator's own tasks.
+    pub fn stop(&self) -> Call<()> {
+        self.process.stop.cancel();
+        self.join()
+    }
+
+    /// Waits until the operator has ended, and returns the failure that ended it, if one did.
+    pub fn join(&self) -> Call<()> {
+        self.wait(|phase| if let Phase::Ended(result) = phase { Some(result.clone()) } else { None })
+    }
+
+    fn wait(&self, outcome: fn(&Phase) -> Option<Result<()>>) -> Call<()> {
+        let process = self.process.clone();
+        Call::new(async move {
+            // The sender lives in the process, which this holds.
+            let mut phases = process.phase.subscribe();
+            let phase = phases.wait_for(|phase| outcome(phase).is_some()).await;
+            phase.ok().and_then(|phase| outcome(&phase)).unwrap_or(Ok(()))
+        })
+    }
+}
+
+/// Each is `None` if that server is off.
+#[cfg(feature = "servers")]
+impl Handle {
+    /// Where the probes listen.
+    pub fn probe_address(&self) -> Option<std::net::SocketAddr> {
+        self.process.addresses.probes
+    }
+
+    /// Where the metrics are served.
+    pub fn metrics_address(&self) -> Option<std::net::SocketAddr> {
+        self.process.addresses.metrics
+    }
+
+    /// Where the webhooks listen.
+    pub fn webhook_address(&self) -> Option<std::net::SocketAddr> {
+        self.process.addresses.webhooks
+    }
+
+    /// Where the debug page is served.
+    pub fn debug_address(&self) -> Option<std::net::SocketAddr> {
+        self.process.addresses.debug
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("operator", &self.process.name).finish_non_exhaustive()
+    }
+}

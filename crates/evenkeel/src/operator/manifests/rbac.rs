@@ -1,0 +1,83 @@
+//! The least RBAC that the declarations need.
+
+use super::Install;
+use crate::{controller::plan::Rule, webhook::upkeep::secret_name};
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+
+const API: &str = "rbac.authorization.k8s.io";
+
+/// The verbs by namespace, group, resource and name. `None` is every namespace, and every name.
+#[derive(Default)]
+struct Grants(BTreeMap<Option<String>, BTreeMap<Target, BTreeSet<String>>>);
+
+type Target = (String, String, Option<String>);
+
+impl Grants {
+    fn add(&mut self, namespace: Option<&str>, target: Target, verbs: impl IntoIterator<Item = impl Into<String>>) {
+        self.0
+            .entry(namespace.map(Into::into))
+            .or_default()
+            .entry(target)
+            .or_default()
+            .extend(verbs.into_iter().map(Into::into));
+    }
+
+    fn add_named(&mut self, namespace: Option<&str>, (group, resource, name): (&str, &str, &str), verbs: &[&str]) {
+        self.add(namespace, (group.into(), resource.into(), Some(name.into())), verbs.iter().copied());
+    }
+}
+
+pub(super) fn objects(install: &Install<'_>) -> Vec<Value> {
+    let (name, mut grants) = (&install.design.name, grants(install));
+    if !install.design.rules.is_empty() {
+        grants.0.entry(None).or_default();
+    }
+    let mut objects = Vec::new();
+    for (namespace, targets) in &grants.0 {
+        let rule = |((group, resource, name), verbs): (&Target, _)| {
+            let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+            name.iter().for_each(|name| rule["resourceNames"] = json!([name]));
+            rule
+        };
+        let extra = install.design.rules.iter().filter(|_| namespace.is_none()).map(|rule| json!(rule));
+        let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+        let mut role = install.object(&format!("{API}/v1"), kind, namespace.as_deref(), name);
+        role["rules"] = targets.iter().map(rule).chain(extra).collect();
+        let mut binding = install.object(&format!("{API}/v1"), &format!("{kind}Binding"), namespace.as_deref(), name);
+        binding["roleRef"] = json!({"apiGroup": API, "kind": kind, "name": name});
+        binding["subjects"] = json!([{"kind": "ServiceAccount", "namespace": install.namespace, "name": name}]);
+        objects.extend([role, binding]);
+    }
+    objects
+}
+
+fn grants(install: &Install<'_>) -> Grants {
+    const FOLLOW: [&str; 4] = ["get", "list", "watch", "patch"];
+    const KEEP: [&str; 5] = ["get", "list", "watch", "patch", "create"];
+    let (Install { design, options, namespace: home, registration }, mut grants) = (install, Grants::default());
+    let plans = design.controllers.iter().map(|controller| &controller.plan).chain([&design.plan]);
+    for Rule { group, resource, verbs, namespaces } in plans.flat_map(|plan| &plan.rules) {
+        let each = namespaces.iter().flatten().map(|namespace| Some(namespace.as_str()));
+        for namespace in each.chain(namespaces.is_none().then_some(None)) {
+            grants.add(namespace, (group.clone(), resource.clone(), None), verbs);
+        }
+    }
+    let lease_namespace = options.election_namespace.as_ref().unwrap_or(home);
+    grants.add_named(Some(lease_namespace), ("coordination.k8s.io", "leases", &design.name), &KEEP);
+    if !design.webhooks.is_empty() && install.cert_path().is_none() {
+        grants.add_named(Some(home), ("", "secrets", &secret_name(&design.name)), &KEEP);
+        for registered in registration.objects(&design.webhooks, None) {
+            grants.add_named(None, (registered.kind.group(), registered.kind.plural(), &registered.name), &FOLLOW);
+        }
+    }
+    for crd in install.crds().iter().filter(|_| options.install_crds) {
+        let name = crd["metadata"]["name"].as_str().unwrap_or_default();
+        grants.add_named(
+            None,
+            ("apiextensions.k8s.io", "customresourcedefinitions", name),
+            &["get", "patch", "create"],
+        );
+    }
+    grants
+}

@@ -1,0 +1,206 @@
+use super::election::Timings;
+#[cfg(feature = "servers")]
+use crate::webhook::registration::Url;
+use crate::{
+    cache::watch::check_namespace,
+    client::connection::SYNC_TIMEOUT,
+    model::{Error, Result, backoff::FOREVER, upstream::kube},
+    wire::{config::ConfigSource, transport::DEFAULT_TIMEOUT},
+};
+#[cfg(feature = "servers")]
+use std::net::SocketAddr;
+use std::{collections::BTreeSet, fmt, path::PathBuf, time::Duration};
+
+/// The settings of [`Operator::start`](crate::Operator::start), which `Operator::main` takes from its flags.
+///
+/// By default it works in all namespaces, installs nothing, elects no leader and serves nothing.
+#[derive(Clone)]
+#[must_use]
+pub struct Options {
+    pub(super) source: ConfigSource,
+    pub(super) namespaces: Option<BTreeSet<String>>,
+    pub(super) install_namespace: Option<String>,
+    pub(super) install_crds: bool,
+    pub(super) leader_elect: bool,
+    pub(super) election_namespace: Option<String>,
+    pub(super) timings: Timings,
+    pub(super) request_timeout: Duration,
+    pub(super) sync_timeout: Duration,
+    pub(super) grace: Duration,
+    #[cfg(feature = "servers")]
+    pub(super) serving: Serving,
+}
+
+#[cfg(feature = "servers")]
+#[derive(Clone, Default)]
+pub(super) struct Serving {
+    pub addresses: Addresses,
+    pub cert_path: Option<PathBuf>,
+    pub url: Option<Result<Url>>,
+    pub ca_lifetime: Option<Duration>,
+}
+
+/// `None` is off.
+#[cfg(feature = "servers")]
+#[derive(Clone, Copy, Default)]
+pub(super) struct Addresses {
+    pub probes: Option<SocketAddr>,
+    pub metrics: Option<SocketAddr>,
+    pub webhooks: Option<SocketAddr>,
+    pub debug: Option<SocketAddr>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            source: ConfigSource::default(),
+            namespaces: None,
+            install_namespace: None,
+            install_crds: false,
+            leader_elect: false,
+            election_namespace: None,
+            timings: Timings::default(),
+            request_timeout: DEFAULT_TIMEOUT,
+            sync_timeout: SYNC_TIMEOUT,
+            grace: Duration::from_secs(30),
+            #[cfg(feature = "servers")]
+            serving: Serving::default(),
+        }
+    }
+}
+
+impl Options {
+    /// Connects with this configuration. The default is `KUBECONFIG`, then the Pod's service account, then
+    /// `~/.kube/config`.
+    pub fn config(self, config: kube::Config) -> Self {
+        Self { source: ConfigSource::Given(Box::new(config)), ..self }
+    }
+
+    /// Connects with this file, which is read again when the server refuses its credentials.
+    pub fn kubeconfig(self, path: impl Into<PathBuf>) -> Self {
+        Self { source: ConfigSource::Found { kubeconfig: Some(path.into()), context: None }, ..self }
+    }
+
+    /// Works in these namespaces only, wherever a declaration does not name its own.
+    pub fn namespaces(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.namespaces.get_or_insert_default().extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Where the operator's own Lease, Secret and Service are. The default is the Pod's namespace, or else the
+    /// kubeconfig's.
+    pub fn install_namespace(self, name: impl Into<String>) -> Self {
+        Self { install_namespace: Some(name.into()), ..self }
+    }
+
+    /// Applies the operator's CRDs, and waits until they are served, before its caches start.
+    pub fn install_crds(self, install: bool) -> Self {
+        Self { install_crds: install, ..self }
+    }
+
+    /// Runs controllers and tasks only while this process holds the Lease that has the operator's name.
+    pub fn leader_elect(self, elect: bool) -> Self {
+        Self { leader_elect: elect, ..self }
+    }
+
+    /// Where the Lease is, if not in the [install namespace](Self::install_namespace).
+    pub fn leader_election_namespace(self, name: impl Into<String>) -> Self {
+        Self { election_namespace: Some(name.into()), ..self }
+    }
+
+    /// A standby takes a Lease that has not changed for `lease`. A leader gives up when it has not renewed for `renew`.
+    /// Both try every `retry`. The defaults are 15, 10 and 2 s, and they must keep `lease > renew > 1.2 * retry`.
+    pub fn leader_election_timings(self, lease: Duration, renew: Duration, retry: Duration) -> Self {
+        Self { timings: Timings { lease, renew, retry }, ..self }
+    }
+
+    /// As [`ClientBuilder::request_timeout`](crate::ClientBuilder::request_timeout).
+    pub fn request_timeout(self, limit: Duration) -> Self {
+        Self { request_timeout: limit, ..self }
+    }
+
+    /// How long a cache, or another step of start-up, is retried before the operator fails. The default is 2 minutes.
+    pub fn cache_sync_timeout(self, limit: Duration) -> Self {
+        Self { sync_timeout: limit, ..self }
+    }
+
+    /// How long a stop waits for runs and tasks before it cancels them. The default is 30 s.
+    pub fn shutdown_grace(self, limit: Duration) -> Self {
+        Self { grace: limit.min(FOREVER), ..self }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if self.namespaces.as_ref().is_some_and(BTreeSet::is_empty) {
+            return Err(Error::config("`Options::namespaces` names none; leave it out to mean all"));
+        }
+        let mut names = self.namespaces.iter().flatten().chain(&self.install_namespace).chain(&self.election_namespace);
+        names.try_for_each(|name| check_namespace(name))?;
+        if self.sync_timeout.is_zero() {
+            return Err(Error::config("a cache sync timeout of 0 would never start; give it one such as 2m"));
+        }
+        #[cfg(feature = "servers")]
+        {
+            self.serving.url.clone().transpose()?;
+            if self.serving.ca_lifetime.is_some_and(|lifetime| lifetime < Duration::from_secs(6)) {
+                return Err(Error::config("the webhook CA must last at least 6 s"));
+            }
+        }
+        self.timings.check()
+    }
+}
+
+/// With port 0 the system chooses a free one, which the [`Handle`](crate::Handle) tells.
+#[cfg(feature = "servers")]
+impl Options {
+    /// Serves `/healthz` and `/readyz` here.
+    pub fn probe_address(mut self, address: SocketAddr) -> Self {
+        self.serving.addresses.probes = Some(address);
+        self
+    }
+
+    /// Serves `/metrics` here.
+    pub fn metrics_address(mut self, address: SocketAddr) -> Self {
+        self.serving.addresses.metrics = Some(address);
+        self
+    }
+
+    /// Serves the operator's webhooks here, if it has any.
+    pub fn webhook_address(mut self, address: SocketAddr) -> Self {
+        self.serving.addresses.webhooks = Some(address);
+        self
+    }
+
+    /// Serves the page that says why each object ran. It has no authentication, so keep it on loopback.
+    pub fn debug_address(mut self, address: SocketAddr) -> Self {
+        self.serving.addresses.debug = Some(address);
+        self
+    }
+
+    /// Serves `tls.crt` and `tls.key` from this directory, and follows their changes. The default is evenkeel's own CA.
+    pub fn webhook_cert_path(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.serving.cert_path = Some(directory.into());
+        self
+    }
+
+    /// Registers the webhooks at this URL, such as `https://127.0.0.1:9443`, in place of the operator's Service. Port 0
+    /// means the port that the server listens on.
+    pub fn webhook_url(mut self, url: &str) -> Self {
+        self.serving.url = Some(Url::parse(url));
+        self
+    }
+
+    /// How long each generation of evenkeel's own CA lasts. The default is a year.
+    pub fn webhook_ca_lifetime(mut self, lifetime: Duration) -> Self {
+        self.serving.ca_lifetime = Some(lifetime);
+        self
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("namespaces", &self.namespaces)
+            .field("leader_elect", &self.leader_elect)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,187 @@
+use super::review::{Operation, Question, Review, Verdict};
+use crate::{
+    client::{Client, opaque_debug},
+    controller::outcome::Failure,
+    model::{
+        Error, Kind, Labels, Object, Result, Selector,
+        labels::{Test, is_dns_label},
+        panic::contain_async,
+    },
+};
+use futures_util::{FutureExt, future::BoxFuture};
+use serde_json::Value;
+use std::{future::ready, marker::PhantomData, time::Duration};
+use tokio::time::timeout;
+
+type Handler = Box<dyn Fn(Question, &Kind, Client) -> BoxFuture<'static, Result<Verdict, Failure>> + Send + Sync>;
+
+/// A validating or mutating admission webhook, for [`Operator::admission`](crate::Operator::admission).
+///
+/// It is served by every replica, from before the caches have synced. An object that does not decode as `K` is denied.
+/// A handler that fails, panics or times out fails its one call, and the request with it unless the webhook
+/// [fails open](Self::fail_open).
+///
+/// ```
+/// use evenkeel::{Admission, Review, Verdict, k8s_openapi::api::apps::v1::Deployment};
+///
+/// let limit = Admission::validate("replica-limit", async |review: Review<Deployment>| {
+///     let replicas = review.object().spec.as_ref().and_then(|spec| spec.replicas);
+///     Ok(if replicas > Some(50) { Verdict::deny("at most 50 replicas") } else { Verdict::allow() })
+/// });
+/// ```
+#[must_use]
+pub struct Admission<K> {
+    name: String,
+    mutating: bool,
+    kind: Option<Kind>,
+    operations: Vec<Operation>,
+    labels: Labels,
+    namespace_labels: Labels,
+    fail_open: bool,
+    timeout: Duration,
+    handler: Handler,
+    object: PhantomData<fn() -> K>,
+}
+
+impl<K: Object> Admission<K> {
+    /// A webhook that allows or denies. `name` is at most 63 of a-z, 0-9 and '-', and is in its path.
+    pub fn validate<Fut>(name: impl Into<String>, check: impl Fn(Review<K>) -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = Result<Verdict, Failure>> + Send + 'static,
+    {
+        let handler = move |question, kind: &Kind, client| match Review::new(question, kind, client) {
+            Ok(review) => check(review).boxed(),
+            Err(reason) => ready(Ok(Verdict::deny(reason))).boxed(),
+        };
+        Self {
+            name: name.into(),
+            mutating: false,
+            kind: None,
+            operations: vec![Operation::Create, Operation::Update],
+            labels: Labels::everything(),
+            namespace_labels: Labels::everything(),
+            fail_open: false,
+            timeout: Duration::from_secs(10),
+            handler: Box::new(handler),
+            object: PhantomData,
+        }
+    }
+
+    /// A webhook that may also answer with [`Review::edit`].
+    pub fn mutate<Fut>(name: impl Into<String>, change: impl Fn(Review<K>) -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = Result<Verdict, Failure>> + Send + 'static,
+    {
+        Self { mutating: true, ..Self::validate(name, change) }
+    }
+
+    /// The kind, for a dynamic type.
+    pub fn kind(mut self, kind: &Kind) -> Self {
+        self.kind = Some(kind.clone());
+        self
+    }
+
+    /// Which requests it is asked about. The default is create and update.
+    pub fn operations(mut self, operations: impl IntoIterator<Item = Operation>) -> Self {
+        self.operations = operations.into_iter().collect();
+        self
+    }
+
+    /// Only objects with these labels, before or after the request. Several calls must all match.
+    pub fn labels(mut self, labels: impl Into<Labels>) -> Self {
+        self.labels = self.labels.and(labels.into());
+        self
+    }
+
+    /// Only objects in namespaces with these labels. Several calls must all match.
+    pub fn namespace_labels(mut self, labels: impl Into<Labels>) -> Self {
+        self.namespace_labels = self.namespace_labels.and(labels.into());
+        self
+    }
+
+    /// Lets requests through while the webhook fails or cannot be reached. The default is to refuse them.
+    pub fn fail_open(mut self) -> Self {
+        self.fail_open = true;
+        self
+    }
+
+    /// Cancels a call that takes longer than this. From 1 to 30 s, and 10 s by default.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = limit;
+        self
+    }
+
+    pub(crate) fn declare(self) -> Result<AnyAdmission> {
+        let Self { name, mutating, kind, operations, labels, namespace_labels, fail_open, timeout, handler, .. } = self;
+        let context = format!("in the webhook {name:?}");
+        let checked = || {
+            let (kind, labels, namespace_labels) = (Kind::resolve::<K>(kind.as_ref())?, labels.0?, namespace_labels.0?);
+            let mut tests = labels.requirements().chain(namespace_labels.requirements()).map(|required| &required.test);
+            let fault = if !is_dns_label(&name) {
+                Some("its name must be at most 63 of a-z, 0-9 and '-'")
+            } else if operations.is_empty() {
+                Some("`.operations(..)` names none; leave it out to mean create and update")
+            } else if !(Duration::from_secs(1)..=Duration::from_secs(30)).contains(&timeout) {
+                Some("the API server allows a timeout of 1 to 30 s")
+            } else if tests.any(|test| matches!(test, Test::Above(_) | Test::Below(_))) {
+                Some("its selectors cannot use < or >; check that in the handler")
+            } else {
+                None
+            };
+            drop(tests);
+            let admission = AnyAdmission {
+                name,
+                mutating,
+                kind,
+                operations,
+                labels,
+                namespace_labels,
+                fail_open,
+                timeout,
+                handler,
+            };
+            fault.map_or(Ok(admission), |fault| Err(Error::misuse(fault)))
+        };
+        checked().map_err(|error| error.during(context))
+    }
+}
+
+opaque_debug!(Admission);
+
+/// An [`Admission`], checked and without its type.
+pub(crate) struct AnyAdmission {
+    pub(super) name: String,
+    pub(super) mutating: bool,
+    pub(super) kind: Kind,
+    pub(super) operations: Vec<Operation>,
+    pub(super) labels: Selector,
+    pub(super) namespace_labels: Selector,
+    pub(super) fail_open: bool,
+    pub(super) timeout: Duration,
+    handler: Handler,
+}
+
+impl AnyAdmission {
+    /// Such as `deployments.apps`. With the webhook's name in front, it has the three parts that the server demands.
+    pub(super) fn resource(&self) -> String {
+        format!("{}.{}", self.kind.plural(), if self.kind.group().is_empty() { "core" } else { self.kind.group() })
+    }
+
+    pub fn path(&self) -> String {
+        format!("/{}/{}/{}", if self.mutating { "mutate" } else { "validate" }, self.resource(), self.name)
+    }
+
+    /// The error says why there is no verdict.
+    pub(super) async fn answer(&self, question: Question, client: Client) -> Result<Value, String> {
+        let uid = question.uid.clone();
+        let call = async { (self.handler)(question, &self.kind, client).await };
+        match contain_async(timeout(self.timeout, call)).await {
+            Ok(Ok(Ok(verdict))) => verdict.into_response(&uid, self.mutating).map_err(|error| error.to_string()),
+            Ok(Ok(Err(failure))) => Err(failure.to_string()),
+            Ok(Err(_)) => {
+                Err(format!("it was cancelled after {:?}; make it shorter, or raise `.timeout(..)`", self.timeout))
+            }
+            Err(panic) => Err(format!("it panicked: {panic}")),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The certificate that the webhook server presents. It can be replaced at any time.
+
+use crate::{
+    model::{Error, Result},
+    wire::config::tls_provider,
+};
+use parking_lot::RwLock;
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use std::{
+    fmt, fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+use tokio_rustls::TlsAcceptor;
+
+/// Polling, unlike file notifications, sees through every way of swapping a directory.
+const RELOAD_PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Certificate(RwLock<Option<Arc<CertifiedKey>>>);
+
+impl Certificate {
+    pub fn acceptor(self: &Arc<Self>) -> Result<TlsAcceptor> {
+        let config = ServerConfig::builder_with_provider(tls_provider()?).with_safe_default_protocol_versions();
+        let config =
+            config.map_err(|error| Error::config(format!("the TLS provider cannot serve webhooks: {error}")))?;
+        Ok(Arc::new(config.with_no_client_auth().with_cert_resolver(self.clone())).into())
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.read().is_some()
+    }
+
+    /// Takes PEM. After an error, the last good pair stays.
+    pub fn set(&self, chain: &[u8], key: &[u8]) -> Result<(), String> {
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_mark(chain)).collect();
+        let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or("tls.crt holds no certificate in PEM form")?;
+        let key = PrivateKeyDer::from_pem_slice(without_mark(key))
+            .map_err(|_| "tls.key holds no unencrypted PKCS #8, PKCS #1 or SEC 1 key in PEM form")?;
+        let provider = tls_provider().map_err(|error| error.to_string())?;
+        let pair = CertifiedKey::from_der(chain, key, &provider).map_err(|error| match error {
+            rustls::Error::InconsistentKeys(_) => "tls.key does not match the first certificate in tls.crt".into(),
+            other => other.to_string(),
+        })?;
+        *self.0.write() = Some(Arc::new(pair));
+        Ok(())
+    }
+}
+
+fn without_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+impl ResolvesServerCert for Certificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0.read().clone()
+    }
+}
+
+impl fmt::Debug for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Certificate").finish_non_exhaustive()
+    }
+}
+
+/// A directory with `tls.crt` and `tls.key`.
+pub(crate) struct Files {
+    directory: PathBuf,
+    certificate: Arc<Certificate>,
+    loaded: [Vec<u8>; 2],
+}
+
+impl Files {
+    pub fn load(directory: &Path, certificate: &Arc<Certificate>) -> Result<Self> {
+        let mut files =
+            Self { directory: directory.into(), certificate: certificate.clone(), loaded: Default::default() };
+        files.reload().map(|_| files)
+    }
+
+    /// Says whether the pair is new.
+    fn reload(&mut self) -> Result<bool> {
+        let load = || {
+            let read = |name| fs::read(self.directory.join(name)).map_err(|error| format!("{name}: {error}"));
+            let pair = [read("tls.crt")?, read("tls.key")?];
+            if pair != self.loaded || !self.certificate.is_set() {
+                self.certificate.set(&pair[0], &pair[1])?;
+            }
+            Ok(pair)
+        };
+        let pair = load().map_err(|fault: String| {
+            let remedy = "mend the files, or leave out --webhook-cert-path to use evenkeel's own CA";
+            Error::config(format!(
+                "cannot use the webhook certificate in {}: {fault}; {remedy}",
+                self.directory.display()
+            ))
+        })?;
+        Ok(std::mem::replace(&mut self.loaded, pair) != self.loaded)
+    }
+
+    /// What the API server should trust: `ca.crt`, or else the certificate itself.
+    pub fn bundle(&self) -> String {
+        let authority = fs::read(self.directory.join("ca.crt")).ok().filter(|pem| !pem.is_empty());
+        String::from_utf8_lossy(without_mark(authority.as_ref().unwrap_or(&self.loaded[0]))).into_owned()
+    }
+
+    /// Returns once a new pair is being served.
+    pub async fn changed(&mut self) {
+        let mut reported = None;
+        loop {
+            tokio::time::sleep(RELOAD_PERIOD).await;
+            match self.reload().map_err(|error| error.to_string()) {
+                Ok(true) => {
+                    return tracing::info!("serving a new webhook certificate from {}", self.directory.display());
+                }
+                Ok(false) => reported = None,
+                Err(fault) if reported.as_ref() == Some(&fault) => {}
+                Err(fault) => tracing::warn!("keeping the last good certificate: {}", reported.insert(fault)),
+            }
+        }
+    }
+}

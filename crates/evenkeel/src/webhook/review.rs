@@ -1,0 +1,179 @@
+//! What an admission webhook is given, and what it answers.
+
+use crate::{
+    client::{Client, opaque_debug},
+    model::{
+        Error, Kind, Object, Result, error::clip, json::rebase, kind::type_name,
+        upstream::api::authentication::v1::UserInfo,
+    },
+    wire::decode::json_fault,
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json, value::RawValue};
+use std::fmt;
+
+/// What a request does to its object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Operation {
+    /// A creation, by any verb.
+    Create,
+    /// A change, by any verb.
+    Update,
+    /// A deletion.
+    Delete,
+}
+
+impl Operation {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+        }
+    }
+}
+
+/// The `request` of an AdmissionReview.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Question {
+    pub uid: String,
+    operation: String,
+    #[serde(default)]
+    user_info: UserInfo,
+    object: Option<Box<RawValue>>,
+    old_object: Option<Box<RawValue>>,
+    dry_run: Option<bool>,
+}
+
+/// One request that an [`Admission`](crate::Admission) webhook is asked about.
+pub struct Review<K> {
+    object: K,
+    before: Option<K>,
+    raw: Box<RawValue>,
+    operation: Operation,
+    user: UserInfo,
+    dry_run: bool,
+    client: Client,
+}
+
+impl<K: Object> Review<K> {
+    /// The error is the reason to deny the request.
+    pub(super) fn new(question: Question, kind: &Kind, client: Client) -> Result<Self, String> {
+        let Question { operation, user_info: user, object, old_object, dry_run, .. } = question;
+        let operations = [Operation::Create, Operation::Update, Operation::Delete];
+        let operation = operations.into_iter().find(|known| known.name() == operation);
+        let operation = operation.ok_or("this webhook takes only CREATE, UPDATE and DELETE")?;
+        let before = old_object.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok());
+        let raw = object.or(old_object).ok_or("the request holds no object")?;
+        let object = serde_json::from_str(raw.get()).map_err(|_| {
+            let fault = clip(json_fault::<K>(raw.get().as_bytes(), kind), 500);
+            format!("this {kind} does not decode as `{}`: {fault}", type_name::<K>())
+        })?;
+        Ok(Self { object, before, raw, operation, user, dry_run: dry_run.unwrap_or(false), client })
+    }
+
+    /// The new state. For a deletion, the object being deleted.
+    pub fn object(&self) -> &K {
+        &self.object
+    }
+
+    /// The stored state. `None` for a creation, and for a stored object that does not decode, so that it can be mended.
+    pub fn before(&self) -> Option<&K> {
+        self.before.as_ref()
+    }
+
+    /// What the request does.
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    /// Who asks.
+    pub fn user(&self) -> &UserInfo {
+        &self.user
+    }
+
+    /// Whether nothing will be stored. The handler must then have no side effects.
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
+    /// The operator's client. It reads live until its caches have synced: a webhook never waits for them.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Allows the request with the difference that `change` makes. Fields that `K` lacks are kept, inside lists too.
+    ///
+    /// Only a mutating webhook may return this.
+    pub fn edit(&self, change: impl FnOnce(&mut K)) -> Verdict
+    where
+        K: Serialize + Clone,
+    {
+        let mut changed = self.object.clone();
+        change(&mut changed);
+        let patch = || {
+            let whole: Value = serde_json::from_str(self.raw.get())?;
+            let edited = rebase(&whole, &serde_json::to_value(&self.object)?, &serde_json::to_value(&changed)?);
+            let operations = json_patch::diff(&whole, &edited);
+            (!operations.is_empty()).then(|| serde_json::to_vec(&operations)).transpose()
+        };
+        let patch = patch().map_err(|error| Error::invalid(format!("the edit cannot be written as JSON: {error}")));
+        Verdict { patch, ..Verdict::allow() }
+    }
+}
+
+opaque_debug!(Review);
+
+/// An admission webhook's answer.
+#[must_use]
+pub struct Verdict {
+    denial: Option<String>,
+    warnings: Vec<String>,
+    patch: Result<Option<Vec<u8>>>,
+}
+
+impl Verdict {
+    /// Lets the request through as it is.
+    pub fn allow() -> Self {
+        Self { denial: None, warnings: Vec::new(), patch: Ok(None) }
+    }
+
+    /// Refuses the request. Its sender sees `reason`.
+    pub fn deny(reason: impl Into<String>) -> Self {
+        Self { denial: Some(reason.into()), ..Self::allow() }
+    }
+
+    /// Adds a warning, which kubectl prints. Control characters become spaces.
+    pub fn warn(mut self, warning: impl Into<String>) -> Self {
+        // The server drops a warning that could not be a header.
+        self.warnings.push(warning.into().replace(char::is_control, " "));
+        self
+    }
+
+    /// The `response` of an AdmissionReview.
+    pub(super) fn into_response(self, uid: &str, may_mutate: bool) -> Result<Value> {
+        let mut response = json!({"uid": uid, "allowed": self.denial.is_none(), "warnings": self.warnings});
+        if let Some(reason) = self.denial {
+            response["status"] = json!({"code": 403, "reason": "Forbidden", "message": reason});
+        }
+        if let Some(patch) = self.patch? {
+            if !may_mutate {
+                return Err(Error::misuse("a validating webhook cannot edit; declare it with `Admission::mutate`"));
+            }
+            (response["patchType"], response["patch"]) = ("JSONPatch".into(), STANDARD.encode(patch).into());
+        }
+        Ok(response)
+    }
+}
+
+impl fmt::Debug for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Verdict")
+            .field("denial", &self.denial)
+            .field("warnings", &self.warnings)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,141 @@
+//! The HTTP server under the probes, the metrics, the webhooks and the debug page.
+
+use crate::model::{Error, Result};
+use bytes::Bytes;
+use http::{HeaderValue, StatusCode, header};
+use http_body_util::Full;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use std::{
+    convert::Infallible,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+/// For the TLS handshake and the first request's headers together.
+const FIRST_REQUEST: Duration = Duration::from_secs(10);
+/// Longer than the 90 s for which Go keeps an idle connection, so that we never close one under a new call.
+const IDLE: Duration = Duration::from_secs(100);
+/// Further connections wait in the kernel's backlog.
+const CONNECTIONS: usize = 1024;
+const CLOSING: Duration = Duration::from_secs(5);
+
+pub(crate) type Request = http::Request<Incoming>;
+pub(crate) type Response = http::Response<Full<Bytes>>;
+
+pub(crate) fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+pub(crate) fn text(status: StatusCode, body: impl std::fmt::Display) -> Response {
+    respond(status, "text/plain; charset=utf-8", format!("{body}\n"))
+}
+
+pub(crate) struct Server {
+    listener: TcpListener,
+    pub address: SocketAddr,
+}
+
+impl Server {
+    /// `what` is the server's name in its flag.
+    pub fn bind(what: &str, address: SocketAddr) -> Result<Self> {
+        let bind = |address: SocketAddr| {
+            let listener = std::net::TcpListener::bind(address)?;
+            listener.set_nonblocking(true)?;
+            Ok::<_, io::Error>(Self { address: listener.local_addr()?, listener: TcpListener::from_std(listener)? })
+        };
+        let server = match bind(address) {
+            // Every address, on a machine without IPv6.
+            Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != io::ErrorKind::AddrInUse => {
+                bind((Ipv4Addr::UNSPECIFIED, address.port()).into())
+            }
+            result => result,
+        };
+        let server = server.map_err(|error| {
+            let remedy = format!("give --{what}-bind-address another address, or 0 to switch it off");
+            Error::config(format!("the {what} server cannot listen on {address}: {error}; {remedy}"))
+        })?;
+        tracing::info!(address = %server.address, "the {what} server is listening");
+        Ok(server)
+    }
+
+    /// Answers requests until `close`, and then lets those under way finish.
+    pub async fn serve<Fut>(
+        self,
+        tls: Option<TlsAcceptor>,
+        close: CancellationToken,
+        answer: impl Fn(Request) -> Fut + Send + Sync + 'static,
+    ) where
+        Fut: Future<Output = Response> + Send + 'static,
+    {
+        let (answer, mut connections) = (Arc::new(answer), JoinSet::new());
+        loop {
+            let accepted = tokio::select! {
+                accepted = self.listener.accept(), if connections.len() < CONNECTIONS => accepted,
+                Some(_) = connections.join_next() => continue,
+                () = close.cancelled() => break,
+            };
+            let stream = match accepted {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    tracing::warn!(address = %self.address, "cannot accept a connection: {error}");
+                    sleep(Duration::from_millis(200)).await;
+                    continue;
+                }
+            };
+            let _ = stream.set_nodelay(true);
+            let (tls, answer, close) = (tls.clone(), answer.clone(), close.clone());
+            connections.spawn(async move {
+                let deadline = Instant::now() + FIRST_REQUEST;
+                let Some(tls) = tls else { return converse(stream, deadline, &close, &*answer).await };
+                match close.run_until_cancelled(timeout_at(deadline, tls.accept(stream))).await {
+                    Some(Ok(Ok(stream))) => converse(stream, deadline, &close, &*answer).await,
+                    Some(Ok(Err(error))) => tracing::debug!("a TLS handshake failed: {error}"),
+                    _ => {}
+                }
+            });
+        }
+        drop(self.listener);
+        let _ = timeout(CLOSING, async { while connections.join_next().await.is_some() {} }).await;
+    }
+}
+
+async fn converse<Fut: Future<Output = Response>>(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    first_request_by: Instant,
+    close: &CancellationToken,
+    answer: &impl Fn(Request) -> Fut,
+) {
+    let asked = CancellationToken::new();
+    let service = service_fn(|request| {
+        asked.cancel();
+        let response = answer(request);
+        async move { Ok::<_, Infallible>(response.await) }
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE);
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = &mut connection => {}
+        Some(()) = asked.run_until_cancelled(sleep_until(first_request_by)) => {}
+        () = close.cancelled() => if asked.is_cancelled() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+}

@@ -115,7 +115,7 @@ impl<K: Object> Delete<K> {
             }
         }
         match deleting.send(&own).await.0 {
-            Err(error) if error.is(ErrorKind::Conflict) => {
+            Err(error) if error.is(ErrorKind::Conflict) && own.uid.is_some() => {
                 deleting.ask_what_is_left().await;
                 // What the caller saw is gone, and its successor is none of their business.
                 if self.stated.uid.is_none() { Ok(Deleted::Gone) } else { Err(error) }

@@ -169,7 +169,8 @@ impl Transport {
             retry_after: header(header::RETRY_AFTER).trim().parse().ok(),
             encoding,
             body: &stream.collect(8 << 20).await.unwrap_or_default(),
-            holds_secrets: request.holds_secrets,
+            // A read sends nothing that the server could quote.
+            holds_secrets: request.holds_secrets && request.method() != Method::GET,
         };
         let error = refusal.into_error();
         // After a 5xx the server, or a proxy, has only given up waiting.

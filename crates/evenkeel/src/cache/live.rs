@@ -4,7 +4,7 @@ use super::{Cache, Query, Record, store::Fact};
 use crate::{
     model::{ErrorKind, Freshness, Key, Kind, Result, Selector, Version, fields::Fields},
     wire::{
-        items,
+        items, malformed,
         request::{Request, Shape},
         transport::{Retries, Transport},
     },
@@ -20,10 +20,15 @@ pub(crate) async fn get(
     freshness: &Freshness,
     metadata_only: bool,
 ) -> Result<Option<Arc<Record>>> {
+    // A create may have no name, and without one the URL is that of the whole collection.
+    key.check()?;
     let request =
         Request::object("get", kind, key).get_freshness(freshness).accepting(false, Shape::of_object(metadata_only));
     match transport.read(&request).await {
-        Ok(body) => Record::from_json(body, kind).map(Some).map_err(|error| error.during(request)),
+        Ok(body) => match Record::from_json(body, kind) {
+            Ok(record) if record.key.name().is_empty() => Err(malformed("it is not an object").during(request)),
+            record => record.map(Some).map_err(|error| error.during(request)),
+        },
         Err(error) if error.is(ErrorKind::NotFound) => Ok(None),
         Err(error) => Err(error),
     }

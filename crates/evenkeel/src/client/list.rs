@@ -167,11 +167,15 @@ impl<K: Object> List<K> {
             (namespace, _) => vec![namespace.as_deref()],
         };
         let metadata_only = K::metadata_api() && query.lookups.iter().all(|lookup| !lookup.index.needs_body);
+        let optional = target.bound.is_some_and(|bound| bound.watch.optional);
         let (mut records, mut passed) = (Vec::new(), false);
         for namespace in namespaces {
             let place = (&*target.kind, namespace);
             let (listed, version) =
-                live::list(self.scope.transport(), place, (&labels, &fields), freshness, metadata_only).await?;
+                match live::list(self.scope.transport(), place, (&labels, &fields), freshness, metadata_only).await {
+                    Err(error) if optional && error.is(ErrorKind::UnknownKind) => continue,
+                    listed => listed?,
+                };
             passed |= cache.is_some_and(|cache| cache.is_fresh(&Freshness::AtLeast(version), namespace, None));
             records.extend(listed.into_iter().filter(|record| query.matches(record)));
         }

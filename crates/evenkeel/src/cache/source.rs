@@ -359,7 +359,8 @@ impl Source {
             self.next = Next::List;
         }
         // These are routine once: a list outlasts the history, and the server warms its own cache of a new CRD.
-        if first && (kind == ErrorKind::Expired || error.code() == Some(429)) {
+        let warming = error.code() == Some(429) && error.retry_after() <= Some(Duration::from_secs(1));
+        if first && (kind == ErrorKind::Expired || warming) {
             tracing::debug!(cache = %self.cache.spec, "{error}");
             return;
         }

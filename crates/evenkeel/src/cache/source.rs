@@ -296,8 +296,8 @@ impl Source {
                         }
                         (Some(_), _) if memchr::memmem::find(object, END_OF_STREAMED_LIST).is_none() => {}
                         (Some((before, listed)), _) => {
-                            self.commit(std::mem::take(listed), intake::head(object, encoding)?.version, before)
-                                .await?;
+                            let version = self.intake.head(object, encoding)?.version;
+                            self.commit(std::mem::take(listed), version, before).await?;
                             (listing, self.next) = (None, Next::CheckForRestore);
                             self.recover();
                         }
@@ -316,7 +316,7 @@ impl Source {
 
     fn apply(&mut self, event: EventType, object: &[u8], encoding: crate::wire::Encoding) -> Result<()> {
         let record = (event == EventType::Put).then(|| self.intake.watched(object, encoding)).transpose()?;
-        let head = record.is_none().then(|| intake::head(object, encoding)).transpose()?;
+        let head = record.is_none().then(|| self.intake.head(object, encoding)).transpose()?;
         self.update(|shard, steps| {
             match (record, head) {
                 (Some(record), _) => shard.store.put(record, steps),

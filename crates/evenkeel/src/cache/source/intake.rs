@@ -6,7 +6,7 @@ use crate::{
     wire::{
         Encoding,
         decode::{self, Format},
-        head::{Head, scan_json, scan_protobuf},
+        head::{Head, Scan, scan_json, scan_protobuf},
         malformed,
     },
 };
@@ -56,7 +56,24 @@ impl Intake {
         self.pack(arrival)
     }
 
-    fn arrival<'a>(&self, object: &'a [u8], encoding: Encoding) -> Result<Arrival<'a>> {
+    pub fn head(&mut self, object: &[u8], encoding: Encoding) -> Result<Head> {
+        Ok(self.scan(object, encoding)?.head)
+    }
+
+    /// Protobuf can hold a name that is not UTF-8. In JSON the server has made text of it.
+    fn scan(&mut self, object: &[u8], encoding: Encoding) -> Result<Scan> {
+        match encoding {
+            Encoding::Json => scan_json(object),
+            Encoding::Protobuf => scan_protobuf(object).inspect_err(|_| self.fall_back()),
+        }
+    }
+
+    fn fall_back(&mut self) {
+        // Only once, so that a server that sends protobuf unasked still meets the backoff.
+        self.fell_back = self.message.take().is_some();
+    }
+
+    fn arrival<'a>(&mut self, object: &'a [u8], encoding: Encoding) -> Result<Arrival<'a>> {
         let bytes = match self.metadata_only && decode::has_last_applied(object) {
             true => Cow::Owned(decode::metadata_alone(object, encoding)?),
             false => Cow::Borrowed(object),
@@ -64,7 +81,7 @@ impl Intake {
         match (encoding, self.message) {
             (Encoding::Json, _) => Arrival::json(bytes, &self.kind),
             (Encoding::Protobuf, Some(message)) => {
-                Ok(Arrival::new(scan_protobuf(&bytes)?, bytes, Format::Protobuf(message)))
+                Ok(Arrival::new(self.scan(&bytes, encoding)?, bytes, Format::Protobuf(message)))
             }
             (Encoding::Protobuf, None) => Err(malformed("it is protobuf, which was not asked for")),
         }
@@ -73,7 +90,7 @@ impl Intake {
     /// A field that a newer server sends must not be lost, and only JSON has its name.
     fn pack(&mut self, arrival: Arrival<'_>) -> Result<Arc<Record>> {
         if let Err(error) = arrival.check() {
-            (self.message, self.fell_back) = (None, true);
+            self.fall_back();
             return Err(Error::new(
                 ErrorKind::Undecodable,
                 format!("{} {}: {error}", self.kind, arrival.scan.head.key),
@@ -81,12 +98,4 @@ impl Intake {
         }
         Ok(arrival.pack(&mut self.packer))
     }
-}
-
-pub(super) fn head(object: &[u8], encoding: Encoding) -> Result<Head> {
-    match encoding {
-        Encoding::Json => scan_json(object),
-        Encoding::Protobuf => scan_protobuf(object),
-    }
-    .map(|scan| scan.head)
 }

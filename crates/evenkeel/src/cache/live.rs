@@ -223,6 +223,8 @@ impl Cache {
     /// Has the next read of the key ask the server, unless the watch has got to `version` by then.
     pub fn doubt(&self, key: &Key, version: Option<&Version>) {
         self.update(key.namespace(), |shard, _| shard.store.doubt(key, version));
+        // A doubt makes no step until somebody reads, and a waiter reads only when it is woken.
+        self.state.lock().wake_if_doubtful(key);
     }
 
     /// A write that changed something got `version`. If the watch had been there before the write was even sent, the

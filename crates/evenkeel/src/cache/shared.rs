@@ -249,6 +249,14 @@ impl State {
         }
     }
 
+    pub fn wake_if_doubtful(&self, key: &Key) {
+        if let Some(waiters) = self.waiters.get(key)
+            && self.shards_of(key.namespace()).iter().any(|shard| shard.store.is_doubtful(key))
+        {
+            waiters.send_replace(());
+        }
+    }
+
     /// Drops the indexes that nobody has looked at for so long that their backlog is mostly objects that are gone.
     pub fn drop_idle_indexes(&mut self) {
         let objects = || self.shards.iter().map(|shard| shard.store.records(None).count()).sum::<usize>();

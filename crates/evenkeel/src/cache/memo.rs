@@ -60,7 +60,7 @@ impl Decoder {
         if let Some(object) = record.memo().get() {
             return Ok(object);
         }
-        let object = Arc::new(record.decode::<T>(&self.kind).inspect_err(|error| {
+        let object = Arc::new(record.decode_object::<T>(&self.kind).inspect_err(|error| {
             if !record.memo().reported.swap(true, Relaxed) {
                 self.undecodable.inc();
                 tracing::warn!("{error}");

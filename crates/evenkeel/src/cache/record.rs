@@ -3,10 +3,10 @@ use super::{
     pack::{Packed, Packer},
 };
 use crate::{
-    model::{Kind, Result, digest},
+    model::{Kind, Object, Result, digest},
     wire::{
         Encoding,
-        decode::{self, Format},
+        decode::{self, Extent, Format},
         head::{Head, Scan, scan_json},
     },
 };
@@ -88,11 +88,17 @@ impl Record {
 
     /// Without `managedFields`.
     pub fn decode<T: DeserializeOwned>(&self, kind: &Kind) -> Result<T> {
-        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), false)
+        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), Extent::WithoutManagedFields)
+    }
+
+    /// As [`Record::decode`], and without the body if `T` has no use for it.
+    pub fn decode_object<T: Object>(&self, kind: &Kind) -> Result<T> {
+        let extent = if T::metadata_api() { Extent::Metadata } else { Extent::WithoutManagedFields };
+        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), extent)
     }
 
     pub fn decode_with_managed_fields<T: DeserializeOwned>(&self, kind: &Kind) -> Result<T> {
-        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), true)
+        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), Extent::Everything)
     }
 
     pub fn same_version(&self, other: &Record) -> bool {

@@ -23,13 +23,23 @@ pub(crate) fn message(kind: &Kind, metadata_only: bool) -> Option<Message> {
     Message::find(api_version, name)
 }
 
-/// Decodes into `T`. `managedFields` is most of the cost, and is left out unless asked for.
+/// How much of an object is decoded.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extent {
+    Everything,
+    /// `managedFields` is most of the cost.
+    WithoutManagedFields,
+    /// Nor the body, which `PartialObjectMeta` would build only to throw away, and fail on if it is deep.
+    Metadata,
+}
+
 pub(crate) fn decode<T: DeserializeOwned>(
     bytes: &[u8],
     format: &Format,
     (kind, key): (&Kind, &Key),
-    managed_fields: bool,
+    extent: Extent,
 ) -> Result<T> {
+    let managed_fields = extent == Extent::Everything;
     let fault = match format {
         Format::Protobuf(message) => {
             let options =
@@ -44,6 +54,7 @@ pub(crate) fn decode<T: DeserializeOwned>(
                 true => Cow::Borrowed(bytes),
                 false => Cow::Owned([&bytes[..place.start as usize], b"null", &bytes[place.end as usize..]].concat()),
             };
+            let bytes = (extent == Extent::Metadata).then(|| without_body(&bytes)).flatten().map_or(bytes, Cow::Owned);
             match serde_json::from_slice(&bytes) {
                 Ok(object) => return Ok(object),
                 Err(_) => json_fault::<T>(&bytes, kind),
@@ -53,6 +64,12 @@ pub(crate) fn decode<T: DeserializeOwned>(
     let (name, fault) = (type_name::<T>(), clip(fault, 500));
     let message = format!("{kind} {key} does not decode as `{name}`: {fault}; mend the object or the type");
     Err(Error::new(ErrorKind::Undecodable, message))
+}
+
+fn without_body(object: &[u8]) -> Option<Vec<u8>> {
+    let mut members: BTreeMap<String, &RawValue> = serde_json::from_slice(object).ok()?;
+    members.retain(|name, _| ["apiVersion", "kind", "metadata"].contains(&name.as_str()));
+    serde_json::to_vec(&members).ok()
 }
 
 /// Decodes once more, slowly, to learn the path.

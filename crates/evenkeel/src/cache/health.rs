@@ -20,6 +20,8 @@ pub(super) struct Health {
     /// The last request for a relist that was met, and the last that an attempt has failed to meet.
     pub relisted: u64,
     pub relist_failed: u64,
+    /// The request for a relist that was made when an answer last gave away a restore.
+    pub trusted_from: u64,
 }
 
 impl Health {

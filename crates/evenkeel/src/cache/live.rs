@@ -1,6 +1,6 @@
 //! Reads that may need the server, and the way its answers enter the overlay.
 
-use super::{Cache, Query, Record, store::Fact};
+use super::{Cache, Query, Record, shared::Shard, store::Fact};
 use crate::{
     model::{ErrorKind, Freshness, Key, Kind, Result, Selector, Version, fields::Fields},
     wire::{
@@ -11,7 +11,7 @@ use crate::{
 };
 use serde_json::Value;
 use std::sync::Arc;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 /// Gets one object from the server, past every cache.
 pub(crate) async fn get(
@@ -126,7 +126,7 @@ impl Cache {
         };
         match &found {
             Some(record) => {
-                self.learn(self.kind(), record, !metadata_only, sent);
+                self.take_in(self.kind(), record, !metadata_only, *freshness == Freshness::Latest, sent);
                 self.settle(key).await?;
             }
             // A 404 has no version, so it cannot be ordered against the events that are still to come.
@@ -157,8 +157,9 @@ impl Cache {
             list(&self.transport, place, (&self.spec.labels, &fields), freshness, self.spec.metadata_only).await?;
         let consistent = *freshness == Freshness::Latest;
         if consistent && version.number().is_some_and(|number| number < high_water) {
-            self.request_relist();
+            self.suspect_restore(key);
         }
+        self.follow_restore(key).await?;
         let fact = match records.into_iter().find(|record| record.key == *key) {
             Some(record) if self.spec.metadata_only => Fact::Present(record.metadata_alone(self.kind())?),
             Some(record) => Fact::Present(record),
@@ -171,10 +172,14 @@ impl Cache {
         Ok(())
     }
 
-    /// Takes in an object that the server returned, at the API version of `kind`, to a request made at `sent`.
+    /// Takes in an object that the server returned, at the API version of `kind`, to a write made at `sent`.
     ///
     /// Says whether the cache had already passed it, and shows something else.
     pub fn learn(&self, kind: &Kind, record: &Arc<Record>, is_whole: bool, sent: Instant) -> bool {
+        self.take_in(kind, record, is_whole, true, sent)
+    }
+
+    fn take_in(&self, kind: &Kind, record: &Arc<Record>, is_whole: bool, consistent: bool, sent: Instant) -> bool {
         let key = &record.key;
         let selected = if !record.matches(&self.spec.labels) {
             Some(false)
@@ -185,6 +190,10 @@ impl Cache {
         } else {
             record.decode::<Value>(kind).ok().and_then(|object| self.spec.fields.matches(&object))
         };
+        if consistent && selected == Some(true) && self.contradicts(record, sent) {
+            self.suspect_restore(key);
+            self.doubt(key, None);
+        }
         let kept = || if self.spec.metadata_only { record.metadata_alone(kind).ok() } else { Some(record.clone()) };
         let fact = selected.and_then(|selected| {
             if selected { kept().map(Fact::Present) } else { Some(Fact::Absent(record.version.clone())) }
@@ -230,13 +239,45 @@ impl Cache {
     /// A write that changed something got `version`. If the watch had been there before the write was even sent, the
     /// cluster has gone back in time. Says whether it has.
     pub fn detect_restore(&self, key: &Key, version: &Version, sent: Instant) -> bool {
-        let restored = self.state.lock().shards_of(key.namespace()).iter().any(|shard| {
-            shard.health.moved.is_some_and(|moved| moved < sent)
-                && version.number().is_some_and(|at| at <= shard.store.reached())
-        });
+        let restored =
+            self.state.lock().shards_of(key.namespace()).iter().any(|shard| had_reached(shard, version, sent));
         if restored {
-            self.request_relist();
+            self.suspect_restore(key);
         }
         restored
     }
+
+    /// Whether the watch had passed the present state of an object before it was asked for, and yet does not hold it.
+    fn contradicts(&self, record: &Record, sent: Instant) -> bool {
+        self.state.lock().shards_of(record.key.namespace()).iter().any(|shard| {
+            had_reached(shard, &record.version, sent)
+                && shard.store.watched(&record.key).is_none_or(|watched| !watched.same_version(record))
+        })
+    }
+
+    /// Asks for the relist that follows a restore, unless one is under way.
+    fn suspect_restore(&self, key: &Key) {
+        self.update(key.namespace(), |Shard { health, .. }, _| {
+            if health.relisted >= health.trusted_from {
+                health.trusted_from = self.request_relist();
+            }
+        });
+    }
+
+    /// Waits for that relist. Until then the store would refuse every answer as old.
+    async fn follow_restore(&self, key: &Key) -> Result<()> {
+        let obstacle = || {
+            self.update(key.namespace(), |Shard { health, .. }, _| {
+                (health.relisted < health.trusted_from).then(|| health.not_synced(&self.spec))
+            })?
+        };
+        let mut changes = self.health_changed.subscribe();
+        let _ = timeout(self.transport.timeout, changes.wait_for(|()| obstacle().is_none())).await;
+        obstacle().map_or(Ok(()), |error| Err(error.during("the cluster went back in time, as after a restore")))
+    }
+}
+
+fn had_reached(shard: &Shard, version: &Version, sent: Instant) -> bool {
+    shard.health.moved.is_some_and(|moved| moved < sent)
+        && version.number().is_some_and(|at| at <= shard.store.reached())
 }

@@ -71,7 +71,7 @@ async fn a_cache_answers_while_the_server_is_down_and_a_wait_outlasts_its_restar
 }
 
 #[tokio::test]
-async fn a_restore_is_followed_whether_a_reconnect_or_a_write_reveals_it() {
+async fn a_restore_is_followed_whether_a_reconnect_a_write_or_a_latest_get_reveals_it() {
     let (rig, _turn) = Rig::restartable().await;
     rig.other_puts("changed", "1").await;
     rig.other_puts("deleted", "1").await;
@@ -82,9 +82,9 @@ async fn a_restore_is_followed_whether_a_reconnect_or_a_write_reveals_it() {
     rig.other_fills(100).await;
     let direct = Client::builder("test").config(rig.cluster.config());
     let reconnecting = direct.cache(rig.watch_of::<ConfigMap>()).connect().await.unwrap();
-    // This one's watch stays open and silent, as when etcd alone is restored.
-    let builder = rig.builder().request_timeout(Duration::from_secs(600));
-    let writing = builder.cache(rig.watch_of::<ConfigMap>()).connect().await.unwrap();
+    // The watches of these stay open and silent, as when etcd alone is restored.
+    let connect = || rig.builder().request_timeout(10 * PATIENCE).cache(rig.watch_of::<ConfigMap>()).connect();
+    let (writing, creating, getting, missing) = tokio::try_join!(connect(), connect(), connect(), connect()).unwrap();
     rig.proxy.mute(Match::watch(MAPS)).lift();
     writing.create(rig.config_map("ours", "1")).await.unwrap();
 
@@ -92,12 +92,17 @@ async fn a_restore_is_followed_whether_a_reconnect_or_a_write_reveals_it() {
     rig.until_value(&reconnecting, "changed", Some("1")).await;
     assert_eq!(names(reconnecting.list::<ConfigMap>().await), ["changed", "deleted"]);
 
+    let latest = |client: &Client, name| client.get::<ConfigMap>(rig.key(name)).freshness(Freshness::Latest);
+    assert_eq!(value(&latest(&getting, "changed").await.unwrap().unwrap()), "1");
+    assert_eq!(latest(&missing, "0").await.unwrap(), None);
     assert_eq!(rig.value_in(&writing, "changed").await.as_deref(), Some("2"));
-    writing.apply(rig.config_map("changed", "3")).force(true).await.unwrap();
+    writing.patch::<ConfigMap>(rig.key("changed"), set_value("3")).await.unwrap();
     assert_eq!(rig.value_in(&writing, "changed").await.as_deref(), Some("3"));
-    for client in [&writing, &reconnecting] {
+    creating.create(rig.config_map("new", "1")).await.unwrap();
+    assert_eq!(rig.value_in(&creating, "new").await.as_deref(), Some("1"));
+    for client in [&reconnecting, &writing, &creating, &getting, &missing] {
         rig.pass_barrier(client).await;
-        assert_eq!(names(client.list::<ConfigMap>().await), ["changed", "deleted"]);
+        assert_eq!(names(client.list::<ConfigMap>().await), ["changed", "deleted", "new"]);
         assert_eq!(rig.value_in(client, "changed").await.as_deref(), Some("3"));
     }
 }

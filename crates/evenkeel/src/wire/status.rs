@@ -74,6 +74,11 @@ impl Refusal<'_> {
         Error::from_server(kind, format!("{message} (HTTP {code}){remedy}"), code, retry_after)
     }
 
+    /// Admission comes before storage, so this 500 certainly changed nothing.
+    pub fn is_from_admission(&self) -> bool {
+        self.status().is_some_and(|status| status.message.contains("failed calling webhook"))
+    }
+
     fn status(&self) -> Option<Status> {
         match self.encoding {
             Encoding::Json => serde_json::from_slice(self.body).ok(),
@@ -89,11 +94,13 @@ impl Refusal<'_> {
 
 fn classify(code: u16, status: &Status, details: &Details) -> ErrorKind {
     // The server answers 500 to a body that does not fit the schema or etcd. No retry will help.
-    const PERMANENT: [&str; 6] = [
+    const PERMANENT: [&str; 8] = [
         "failed to create typed patch object",
         "field not declared in schema",
         "failed to convert new object",
         "quantities must match",
+        "does not contain declared merge key",
+        "unknown patch type",
         "request is too large",
         "larger than max",
     ];

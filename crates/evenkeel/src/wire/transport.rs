@@ -172,9 +172,9 @@ impl Transport {
             // A read sends nothing that the server could quote.
             holds_secrets: request.holds_secrets && request.method() != Method::GET,
         };
-        let error = refusal.into_error();
+        let (unadmitted, error) = (refusal.is_from_admission(), refusal.into_error());
         // After a 5xx the server, or a proxy, has only given up waiting.
-        Err(Miss { may_have_landed: stream.code >= 500 && !error.is(ErrorKind::Invalid), error })
+        Err(Miss { may_have_landed: stream.code >= 500 && !unadmitted && !error.is(ErrorKind::Invalid), error })
     }
 
     fn unreachable(&self, error: &kube::Error) -> Miss {

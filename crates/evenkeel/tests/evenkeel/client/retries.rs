@@ -154,3 +154,32 @@ async fn a_delete_whose_response_is_lost_is_repeated_only_under_a_uid() {
     fails(rig.uncached().await.delete::<ConfigMap>(rig.key("b")).await, ErrorKind::OutcomeUnknown, "delete ConfigMap");
     assert_eq!(["a", "b"].map(|name| rig.proxy.count(Match::delete(MAPS).name(name))), [2, 1]);
 }
+
+#[tokio::test]
+async fn a_500_that_certainly_stored_nothing_is_not_an_unknown_outcome() {
+    let rig = Rig::shared().await;
+    let client = rig.builder().request_timeout(SHORT_TIMEOUT).connect().await.unwrap();
+    rig.other_puts("a", "1").await;
+    let patch = |patch| client.patch::<ConfigMap>(rig.key("a"), patch);
+    let keyless = Patch::strategic(json!({"metadata": {"ownerReferences": [{"name": "no-uid"}]}}));
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u"});
+    patch(Patch::merge(json!({"metadata": {"ownerReferences": [owner]}}))).await.unwrap();
+    fails(patch(keyless).await, ErrorKind::Invalid, "merge key");
+
+    // The proxy speaks no TLS, so it makes a webhook that is down.
+    let url = rig.proxy.config().cluster_url.to_string().replace("http:", "https:");
+    let webhook = json!({
+        "name": "down.evenkeel.dev",
+        "clientConfig": {"url": url},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": rig.namespace}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": [MAPS], "operations": ["UPDATE"]}],
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    });
+    let kind = rig.other.discover("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration").await.unwrap();
+    let configuration = Patch::apply(json!({"webhooks": [webhook]}));
+    rig.other.patch::<DynamicObject>(&rig.namespace, configuration).kind(&kind).await.unwrap();
+    let refused = eventually("the webhook to be called", async || patch(set_value("2")).await.err()).await;
+    fails(Err::<(), _>(refused), ErrorKind::Unavailable, "down.evenkeel.dev");
+    rig.other.delete::<DynamicObject>(&rig.namespace).kind(&kind).await.unwrap();
+}

@@ -42,8 +42,8 @@ pub(crate) fn decode<T: DeserializeOwned>(
     let managed_fields = extent == Extent::Everything;
     let fault = match format {
         Format::Protobuf(message) => {
-            let options =
-                Options { api_version: kind.api_version(), kind: kind.name(), managed_fields, metadata_only: false };
+            let metadata_only = extent == Extent::Metadata;
+            let options = Options { api_version: kind.api_version(), kind: kind.name(), managed_fields, metadata_only };
             match T::deserialize(message.deserializer(bytes, options)) {
                 Ok(object) => return Ok(object),
                 Err(error) => error.to_string(),

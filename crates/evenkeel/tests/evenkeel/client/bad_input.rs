@@ -43,9 +43,23 @@ async fn any_other_name_is_escaped_and_means_only_itself() {
     let client = rig.caching(rig.watch_of::<DynamicObject>().kind(&roles)).await;
     let _held = rig.proxy.hold(Match::watch("roles"));
     client.create(rig.dynamic("a", json!({}))).kind(&roles).await.unwrap();
-    for name in
-        ["a?dryRun=All", "a#b", "a b+c", " a", "a ", "a,metadata.name=a", "=a", r"a\", "a\nb", "a\"{", "..a", "å☃"]
-    {
+    for name in [
+        "a?dryRun=All",
+        "a#b",
+        "a b+c",
+        " a",
+        "a ",
+        "a,metadata.name=a",
+        "=a",
+        r"a\",
+        "a\nb",
+        "a\"{",
+        "..a",
+        "a\0b",
+        "status",
+        "*",
+        "å☃",
+    ] {
         let get = |freshness| client.get::<DynamicObject>(rig.key(name)).kind(&roles).freshness(freshness);
         assert_eq!(get(Freshness::Latest).await.unwrap(), None, "{name:?}");
         client.apply(rig.dynamic(name, json!({}))).kind(&roles).await.unwrap();
@@ -54,6 +68,11 @@ async fn any_other_name_is_escaped_and_means_only_itself() {
         assert_eq!(get(Freshness::Latest).await.unwrap(), None, "{name:?}");
     }
     assert_eq!(names(client.list::<DynamicObject>().kind(&roles).freshness(Freshness::Latest).await), ["a"]);
+
+    let elsewhere = client.get::<ConfigMap>(Key::new(format!("{}?", rig.namespace), "a#b")).await;
+    assert_eq!(elsewhere.unwrap(), None);
+    let path = format!("/api/v1/namespaces/{}%3F/configmaps/a%23b", rig.namespace);
+    assert_eq!(rig.proxy.requests(Match::get(MAPS))[0].path(), path);
 }
 
 #[tokio::test]

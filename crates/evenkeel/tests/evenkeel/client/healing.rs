@@ -81,7 +81,7 @@ async fn a_cache_that_cannot_sync_ends_the_connect_with_the_servers_words() {
 }
 
 #[tokio::test]
-async fn a_watch_that_opens_only_to_fail_is_reported_all_the_while() {
+async fn a_watch_that_opens_only_to_fail_is_reported() {
     let rig = Rig::shared().await;
     let client = rig.caching_maps().await;
     let failing = rig.proxy.respond(Match::watch(MAPS), error_event(500));

@@ -4,6 +4,7 @@ mod backoff;
 mod bad_input;
 mod bad_objects;
 mod changes;
+mod churn;
 mod crds;
 mod deletes;
 mod freshness;

@@ -75,7 +75,7 @@ enum Streaming {
     Refused,
 }
 
-/// What was known when a list was asked for.
+/// What was known when a request was made.
 struct Before {
     high_water: u128,
     doubts_raised: u64,
@@ -107,6 +107,7 @@ impl Source {
     async fn run(mut self) {
         let mut random = fastrand::Rng::new();
         loop {
+            let before = self.before();
             let result = contain_async(self.advance()).await.unwrap_or_else(|panic| {
                 self.next = Next::List;
                 Err(Error::new(ErrorKind::TaskFailed, format!("the watch panicked: {panic}; please report this")))
@@ -123,7 +124,7 @@ impl Source {
             }
             let delay = BACKOFF.delay(self.failures, &mut random);
             let asked = error.retry_after().unwrap_or_default();
-            self.fail(error);
+            self.fail(error, &before);
             sleep(asked).await;
             // Somebody who wants a relist cuts our own delay short, but not the server's.
             let _ = tokio::time::timeout(delay.saturating_sub(asked), self.wanted.changed()).await;
@@ -348,7 +349,7 @@ impl Source {
         }
     }
 
-    fn fail(&mut self, error: Error) {
+    fn fail(&mut self, error: Error, before: &Before) {
         let (kind, first) = (error.kind(), self.failures == 0);
         self.failures += 1;
         self.just_listed &= kind == ErrorKind::Expired;
@@ -365,11 +366,11 @@ impl Source {
             return;
         }
         self.update(|shard, steps| {
-            // The kind's objects went with its CRD.
+            // The kind's objects went with its CRD. What was learned after the request may be from the next CRD.
             if kind == ErrorKind::UnknownKind {
-                let version = Version::numbered(shard.store.high_water());
+                let version = Version::numbered(before.high_water.max(shard.store.reached()));
                 shard.store.relist(Table::default(), version, steps);
-                shard.store.resolve(None, u64::MAX);
+                shard.store.resolve(None, before.doubts_raised);
             }
             (shard.health.error, shard.health.relist_failed) = (Some(error.clone()), self.serving);
         });

@@ -121,7 +121,13 @@ impl Cache {
     pub async fn fetch(&self, key: &Key, freshness: &Freshness, wants_body: bool) -> Result<Option<Arc<Record>>> {
         let (sent, metadata_only) = (Instant::now(), self.spec.metadata_only && !wants_body);
         let found = match get(&self.transport, (self.kind(), key), freshness, metadata_only).await {
-            Err(error) if error.is(ErrorKind::UnknownKind) && self.is_unserved(key) => return Ok(None),
+            Err(error) if error.is(ErrorKind::UnknownKind) => {
+                // The watch outlives its CRD by some seconds. A relist tells whether that is what happened.
+                if !self.is_unserved(key) {
+                    let _ = self.resync(true, self.transport.timeout).await;
+                }
+                return if self.is_unserved(key) { Ok(None) } else { Err(error) };
+            }
             found => found?,
         };
         match &found {

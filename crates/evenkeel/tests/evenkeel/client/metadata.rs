@@ -75,7 +75,10 @@ async fn what_a_fetch_learns_ahead_of_the_watch_is_what_the_metadata_then_shows(
     let changed = rig.other_puts("changed", "2").await;
     rig.other_deletes("deleted").await;
     rig.other.patch::<Meta>(rig.key("moved"), set_label("app", "db")).await.unwrap();
-    assert_eq!(client.list::<ConfigMap>().await.unwrap().into_iter().collect::<Vec<_>>(), [changed.clone()]);
+    assert_eq!(
+        client.list::<ConfigMap>().await.unwrap().into_iter().collect::<Vec<_>>(),
+        std::slice::from_ref(&changed)
+    );
     let listed = client.list::<Meta>().await.unwrap();
     assert_eq!(listed.iter().map(|meta| &meta.metadata).collect::<Vec<_>>(), [&changed.metadata]);
 }

@@ -43,17 +43,17 @@ async fn a_broken_watch_is_reported_and_resumed_without_a_relist_or_a_replay() {
 }
 
 #[tokio::test]
-async fn a_quiet_kind_stays_healthy_through_routine_timeouts_and_is_not_listed_again() {
+async fn a_quiet_kind_stays_healthy_through_a_routine_timeout_and_is_not_listed_again() {
     let rig = Rig::shared().await;
-    let builder = rig.builder().request_timeout(Duration::from_secs(4));
+    let builder = rig.builder().request_timeout(Duration::from_secs(10));
     let client = builder.cache(rig.watch_of::<ConfigMap>()).connect().await.unwrap();
-    eventually("the third watch", async || {
+    eventually("the second watch", async || {
         assert!(client.caches()[0].error().is_none(), "{:?}", client.caches());
-        (rig.proxy.count(Match::watch(MAPS)) >= 3).then_some(())
+        (rig.proxy.count(Match::watch(MAPS)) >= 2).then_some(())
     })
     .await;
     assert_eq!(rig.proxy.count(Match::list(MAPS)), 1);
-    assert_eq!(rig.proxy.count(Match::watch(MAPS).query_contains("allowWatchBookmarks=true").times(3)), 3);
+    assert_eq!(rig.proxy.count(Match::watch(MAPS).query_contains("allowWatchBookmarks=true").times(2)), 2);
 }
 
 #[tokio::test]

@@ -158,7 +158,7 @@ async fn a_delete_whose_response_is_lost_is_repeated_only_under_a_uid() {
 #[tokio::test]
 async fn a_500_that_certainly_stored_nothing_is_not_an_unknown_outcome() {
     let rig = Rig::shared().await;
-    let client = rig.builder().request_timeout(SHORT_TIMEOUT).connect().await.unwrap();
+    let client = rig.uncached().await;
     rig.other_puts("a", "1").await;
     let patch = |patch| client.patch::<ConfigMap>(rig.key("a"), patch);
     let keyless = Patch::strategic(json!({"metadata": {"ownerReferences": [{"name": "no-uid"}]}}));

@@ -13,9 +13,7 @@ pub(crate) type Family<M> = family::Family<Vec<(&'static str, String)>, M, fn() 
 
 /// The series of `family` with these labels, made at zero if it is new.
 pub(crate) fn series<M: Clone>(family: &Family<M>, labels: &[(&'static str, &str)]) -> M {
-    // The encoder writes label values as they are.
-    let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    family.get_or_create(&labels.iter().map(|(name, value)| (*name, escape(value))).collect()).clone()
+    family.get_or_create(&labels.iter().map(|(name, value)| (*name, (*value).into())).collect()).clone()
 }
 
 macro_rules! metrics {

@@ -74,12 +74,14 @@ pub(crate) struct Files {
     directory: PathBuf,
     certificate: Arc<Certificate>,
     loaded: [Vec<u8>; 2],
+    /// The fault that was last logged, while it lasts.
+    reported: Option<String>,
 }
 
 impl Files {
     pub fn load(directory: &Path, certificate: &Arc<Certificate>) -> Result<Self> {
-        let mut files =
-            Self { directory: directory.into(), certificate: certificate.clone(), loaded: Default::default() };
+        let (directory, certificate) = (directory.into(), certificate.clone());
+        let mut files = Self { directory, certificate, loaded: Default::default(), reported: None };
         files.reload().map(|_| files)
     }
 
@@ -109,18 +111,26 @@ impl Files {
         String::from_utf8_lossy(without_mark(authority.as_ref().unwrap_or(&self.loaded[0]))).into_owned()
     }
 
+    /// Serves the pair that is there now, if it is good, and says whether it is new.
+    pub fn refresh(&mut self) -> bool {
+        let reloaded = self.reload().map_err(|error| error.to_string());
+        match &reloaded {
+            Ok(true) => tracing::info!("serving a new webhook certificate from {}", self.directory.display()),
+            Err(fault) if self.reported.as_ref() != Some(fault) => {
+                tracing::warn!("keeping the last good certificate: {fault}");
+            }
+            _ => {}
+        }
+        self.reported = reloaded.as_ref().err().cloned();
+        reloaded == Ok(true)
+    }
+
     /// Returns once a new pair is being served.
     pub async fn changed(&mut self) {
-        let mut reported = None;
         loop {
             tokio::time::sleep(RELOAD_PERIOD).await;
-            match self.reload().map_err(|error| error.to_string()) {
-                Ok(true) => {
-                    return tracing::info!("serving a new webhook certificate from {}", self.directory.display());
-                }
-                Ok(false) => reported = None,
-                Err(fault) if reported.as_ref() == Some(&fault) => {}
-                Err(fault) => tracing::warn!("keeping the last good certificate: {}", reported.insert(fault)),
+            if self.refresh() {
+                return;
             }
         }
     }

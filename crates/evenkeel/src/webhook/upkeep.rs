@@ -109,7 +109,11 @@ impl Upkeep {
 
     async fn round(&mut self) -> Result<Round> {
         let round = match &mut self.issuer {
-            Issuer::Files(files) => Round { bundle: files.bundle(), rest: LONGEST_REST },
+            Issuer::Files(files) => {
+                // Another replica's injection may be what woke this one, which must not answer with older files.
+                files.refresh();
+                Round { bundle: files.bundle(), rest: LONGEST_REST }
+            }
             Issuer::Own { secret, lifetime, signer } => {
                 let about = |error: Error| {
                     error.during(format_args!("cannot keep the webhook CA in the Secret {}", secret.key))

@@ -17,6 +17,8 @@ pub(crate) mod watch;
 #[cfg(test)]
 pub(crate) mod fixtures;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod store_tests;
 
 pub(crate) use {

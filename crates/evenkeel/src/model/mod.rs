@@ -11,6 +11,8 @@ pub(crate) mod labels;
 pub(crate) mod metrics;
 pub(crate) mod panic;
 pub(crate) mod quantity;
+#[cfg(test)]
+pub(crate) mod seeds;
 pub(crate) mod upstream;
 pub(crate) mod version;
 

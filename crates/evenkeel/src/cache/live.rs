@@ -1,17 +1,17 @@
 //! Reads that may need the server, and the way its answers enter the overlay.
 
-use super::{Cache, Query, Record, store::Fact};
+use super::{Cache, Query, Record, shared::Shard, store::Fact};
 use crate::{
     model::{ErrorKind, Freshness, Key, Kind, Result, Selector, Version, fields::Fields},
     wire::{
-        items,
+        items, malformed,
         request::{Request, Shape},
         transport::{Retries, Transport},
     },
 };
 use serde_json::Value;
 use std::sync::Arc;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 /// Gets one object from the server, past every cache.
 pub(crate) async fn get(
@@ -20,10 +20,15 @@ pub(crate) async fn get(
     freshness: &Freshness,
     metadata_only: bool,
 ) -> Result<Option<Arc<Record>>> {
+    // A create may have no name, and without one the URL is that of the whole collection.
+    key.check()?;
     let request =
         Request::object("get", kind, key).get_freshness(freshness).accepting(false, Shape::of_object(metadata_only));
     match transport.read(&request).await {
-        Ok(body) => Record::from_json(body, kind).map(Some).map_err(|error| error.during(request)),
+        Ok(body) => match Record::from_json(body, kind) {
+            Ok(record) if record.key.name().is_empty() => Err(malformed("it is not an object").during(request)),
+            record => record.map(Some).map_err(|error| error.during(request)),
+        },
         Err(error) if error.is(ErrorKind::NotFound) => Ok(None),
         Err(error) => Err(error),
     }
@@ -116,12 +121,18 @@ impl Cache {
     pub async fn fetch(&self, key: &Key, freshness: &Freshness, wants_body: bool) -> Result<Option<Arc<Record>>> {
         let (sent, metadata_only) = (Instant::now(), self.spec.metadata_only && !wants_body);
         let found = match get(&self.transport, (self.kind(), key), freshness, metadata_only).await {
-            Err(error) if error.is(ErrorKind::UnknownKind) && self.is_unserved(key) => return Ok(None),
+            Err(error) if error.is(ErrorKind::UnknownKind) => {
+                // The watch outlives its CRD by some seconds. A relist tells whether that is what happened.
+                if !self.is_unserved(key) {
+                    let _ = self.resync(true, self.transport.timeout).await;
+                }
+                return if self.is_unserved(key) { Ok(None) } else { Err(error) };
+            }
             found => found?,
         };
         match &found {
             Some(record) => {
-                self.learn(self.kind(), record, !metadata_only, sent);
+                self.take_in(self.kind(), record, !metadata_only, *freshness == Freshness::Latest, sent);
                 self.settle(key).await?;
             }
             // A 404 has no version, so it cannot be ordered against the events that are still to come.
@@ -152,8 +163,9 @@ impl Cache {
             list(&self.transport, place, (&self.spec.labels, &fields), freshness, self.spec.metadata_only).await?;
         let consistent = *freshness == Freshness::Latest;
         if consistent && version.number().is_some_and(|number| number < high_water) {
-            self.request_relist();
+            self.suspect_restore(key);
         }
+        self.follow_restore(key).await?;
         let fact = match records.into_iter().find(|record| record.key == *key) {
             Some(record) if self.spec.metadata_only => Fact::Present(record.metadata_alone(self.kind())?),
             Some(record) => Fact::Present(record),
@@ -166,10 +178,14 @@ impl Cache {
         Ok(())
     }
 
-    /// Takes in an object that the server returned, at the API version of `kind`, to a request made at `sent`.
+    /// Takes in an object that the server returned, at the API version of `kind`, to a write made at `sent`.
     ///
     /// Says whether the cache had already passed it, and shows something else.
     pub fn learn(&self, kind: &Kind, record: &Arc<Record>, is_whole: bool, sent: Instant) -> bool {
+        self.take_in(kind, record, is_whole, true, sent)
+    }
+
+    fn take_in(&self, kind: &Kind, record: &Arc<Record>, is_whole: bool, consistent: bool, sent: Instant) -> bool {
         let key = &record.key;
         let selected = if !record.matches(&self.spec.labels) {
             Some(false)
@@ -180,6 +196,10 @@ impl Cache {
         } else {
             record.decode::<Value>(kind).ok().and_then(|object| self.spec.fields.matches(&object))
         };
+        if consistent && selected == Some(true) && self.contradicts(record, sent) {
+            self.suspect_restore(key);
+            self.doubt(key, None);
+        }
         let kept = || if self.spec.metadata_only { record.metadata_alone(kind).ok() } else { Some(record.clone()) };
         let fact = selected.and_then(|selected| {
             if selected { kept().map(Fact::Present) } else { Some(Fact::Absent(record.version.clone())) }
@@ -218,18 +238,52 @@ impl Cache {
     /// Has the next read of the key ask the server, unless the watch has got to `version` by then.
     pub fn doubt(&self, key: &Key, version: Option<&Version>) {
         self.update(key.namespace(), |shard, _| shard.store.doubt(key, version));
+        // A doubt makes no step until somebody reads, and a waiter reads only when it is woken.
+        self.state.lock().wake_if_doubtful(key);
     }
 
     /// A write that changed something got `version`. If the watch had been there before the write was even sent, the
     /// cluster has gone back in time. Says whether it has.
     pub fn detect_restore(&self, key: &Key, version: &Version, sent: Instant) -> bool {
-        let restored = self.state.lock().shards_of(key.namespace()).iter().any(|shard| {
-            shard.health.moved.is_some_and(|moved| moved < sent)
-                && version.number().is_some_and(|at| at <= shard.store.reached())
-        });
+        let restored =
+            self.state.lock().shards_of(key.namespace()).iter().any(|shard| had_reached(shard, version, sent));
         if restored {
-            self.request_relist();
+            self.suspect_restore(key);
         }
         restored
     }
+
+    /// Whether the watch had passed the present state of an object before it was asked for, and yet does not hold it.
+    fn contradicts(&self, record: &Record, sent: Instant) -> bool {
+        self.state.lock().shards_of(record.key.namespace()).iter().any(|shard| {
+            had_reached(shard, &record.version, sent)
+                && shard.store.watched(&record.key).is_none_or(|watched| !watched.same_version(record))
+        })
+    }
+
+    /// Asks for the relist that follows a restore, unless one is under way.
+    fn suspect_restore(&self, key: &Key) {
+        self.update(key.namespace(), |Shard { health, .. }, _| {
+            if health.relisted >= health.trusted_from {
+                health.trusted_from = self.request_relist();
+            }
+        });
+    }
+
+    /// Waits for that relist. Until then the store would refuse every answer as old.
+    async fn follow_restore(&self, key: &Key) -> Result<()> {
+        let obstacle = || {
+            self.update(key.namespace(), |Shard { health, .. }, _| {
+                (health.relisted < health.trusted_from).then(|| health.not_synced(&self.spec))
+            })?
+        };
+        let mut changes = self.health_changed.subscribe();
+        let _ = timeout(self.transport.timeout, changes.wait_for(|()| obstacle().is_none())).await;
+        obstacle().map_or(Ok(()), |error| Err(error.during("the cluster went back in time, as after a restore")))
+    }
+}
+
+fn had_reached(shard: &Shard, version: &Version, sent: Instant) -> bool {
+    shard.health.moved.is_some_and(|moved| moved < sent)
+        && version.number().is_some_and(|at| at <= shard.store.reached())
 }

@@ -52,9 +52,9 @@ impl Project {
             let targets = package.targets.iter().filter(|target| target.kind == ["bin"]);
             targets.map(move |target| (package, target.name.as_str()))
         });
-        let chosen = binaries.clone().filter(|(package, name)| {
-            wanted.or(package.default_run.as_deref()).is_none_or(|wanted| wanted == *name)
-        });
+        let chosen = binaries
+            .clone()
+            .filter(|(package, name)| wanted.or(package.default_run.as_deref()).is_none_or(|wanted| wanted == *name));
         let [(package, binary)] = chosen.collect::<Vec<_>>()[..] else {
             let names = binaries.map(|(_, name)| name).collect::<Vec<_>>().join(", ");
             ensure!(!names.is_empty(), "the project has no binary. Add a src/main.rs that calls `Operator::main`");

@@ -76,7 +76,10 @@ fn crate_in(checkout: &Path, package: &str) -> Result<String> {
         manifest.lines().any(|line| line == format!("name = \"{package}\""))
     };
     let Some(place) = places.iter().find(holds_it) else {
-        bail!("{} has no crates/{package}. Give --evenkeel-path the root of a checkout of evenkeel", checkout.display());
+        bail!(
+            "{} has no crates/{package}. Give --evenkeel-path the root of a checkout of evenkeel",
+            checkout.display()
+        );
     };
     let place = place.canonicalize().with_context(|| format!("cannot resolve {}", place.display()))?;
     let text = place.to_str().with_context(|| format!("{} is not UTF-8, which Cargo needs", place.display()))?;

@@ -24,38 +24,47 @@ const YAML_WORDS: &str = "false n no null off on true y yes";
 
 pub fn name(text: &str) -> Result<String, String> {
     let well_formed = is_label(text) && text.starts_with(char::is_alphabetic) && !text.contains("--");
-    verdict(text, [
-        (!well_formed, "use a-z, 0-9 and single hyphens, from a letter to a letter or digit, as in shop-operator"),
-        (text.len() > LONGEST_NAME, &format!("use at most {LONGEST_NAME} characters")),
-        (among(KEYWORDS, text), "it is a Rust keyword; add -operator to it"),
-        (among(CRATES, text), "the project uses a crate of that name; add -operator to it"),
-        (among(CARGO_FOLDERS, text), "Cargo keeps that name for a folder of its own; add -operator to it"),
-        (among(CLUSTER_ROLES, text), "Kubernetes has a ClusterRole of that name; add -operator to it"),
-        (among(YAML_WORDS, text), "YAML does not read it as a string; add -operator to it"),
-    ])
+    verdict(
+        text,
+        [
+            (!well_formed, "use a-z, 0-9 and single hyphens, from a letter to a letter or digit, as in shop-operator"),
+            (text.len() > LONGEST_NAME, &format!("use at most {LONGEST_NAME} characters")),
+            (among(KEYWORDS, text), "it is a Rust keyword; add -operator to it"),
+            (among(CRATES, text), "the project uses a crate of that name; add -operator to it"),
+            (among(CARGO_FOLDERS, text), "Cargo keeps that name for a folder of its own; add -operator to it"),
+            (among(CLUSTER_ROLES, text), "Kubernetes has a ClusterRole of that name; add -operator to it"),
+            (among(YAML_WORDS, text), "YAML does not read it as a string; add -operator to it"),
+        ],
+    )
 }
 
 pub fn kind(text: &str) -> Result<String, String> {
     let well_formed = text.starts_with(char::is_uppercase) && text.chars().all(|c| c.is_ascii_alphanumeric());
     let clashes = ["", "Spec", "Status"].iter().any(|suffix| templates::uses(&format!("{text}{suffix}")));
-    verdict(text, [
-        (!well_formed, "use A-Z, a-z and 0-9, and begin with a capital, as in Shop"),
-        (text.len() > LONGEST_KIND, &format!("use at most {LONGEST_KIND} characters")),
-        (text == "Self", "it is a Rust keyword; choose another kind"),
-        (clashes || among(PRELUDE, text), "the project's code already uses that name; choose another kind"),
-        (text == "List", "kubectl takes it for a list of objects; choose another kind"),
-        (among(YAML_WORDS, &text.to_lowercase()), "YAML does not read it as a string; choose another kind"),
-    ])
+    verdict(
+        text,
+        [
+            (!well_formed, "use A-Z, a-z and 0-9, and begin with a capital, as in Shop"),
+            (text.len() > LONGEST_KIND, &format!("use at most {LONGEST_KIND} characters")),
+            (text == "Self", "it is a Rust keyword; choose another kind"),
+            (clashes || among(PRELUDE, text), "the project's code already uses that name; choose another kind"),
+            (text == "List", "kubectl takes it for a list of objects; choose another kind"),
+            (among(YAML_WORDS, &text.to_lowercase()), "YAML does not read it as a string; choose another kind"),
+        ],
+    )
 }
 
 pub fn group(text: &str) -> Result<String, String> {
     let within = |domain| format!(".{text}").ends_with(domain);
     let well_formed = text.contains('.') && text.split('.').all(is_label);
-    verdict(text, [
-        (!well_formed, "use a domain in lower case with at least one dot, as in example.com"),
-        (text.len() > LONGEST_GROUP, &format!("use at most {LONGEST_GROUP} characters")),
-        (within(".k8s.io") || within(".kubernetes.io"), "that domain is Kubernetes' own; use one of yours"),
-    ])
+    verdict(
+        text,
+        [
+            (!well_formed, "use a domain in lower case with at least one dot, as in example.com"),
+            (text.len() > LONGEST_GROUP, &format!("use at most {LONGEST_GROUP} characters")),
+            (within(".k8s.io") || within(".kubernetes.io"), "that domain is Kubernetes' own; use one of yours"),
+        ],
+    )
 }
 
 pub fn git_url(text: &str) -> Result<String, String> {

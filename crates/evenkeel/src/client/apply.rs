@@ -3,6 +3,7 @@
 use super::{
     intent::{Intent, Preconditions},
     managed::Owned,
+    trace::Act,
     writer::{Attempt, Writer},
 };
 use crate::{
@@ -105,6 +106,8 @@ impl Writer {
             run.saw(&self.kind, &self.key, Some(&current));
             run.report(|report| report.skipped += 1);
         }
+        let part = if self.options.status { "the status of " } else { "" };
+        self.scope.trace(|| Act::Skip { object: format!("{part}{} {}", self.kind, self.key) });
         Ok(Some(current))
     }
 

@@ -2,6 +2,7 @@ use super::{
     journal::{Need, Subject},
     opaque_debug,
     scope::Scope,
+    trace::Act,
 };
 use crate::{
     cache::{Record, live, shared::Peek},
@@ -105,6 +106,11 @@ pub(crate) async fn read(
     }
 }
 
+fn note(scope: &Scope, kind: &Kind, key: &Key, record: Option<&Arc<Record>>) {
+    scope.saw(kind, key, record);
+    scope.trace(|| Act::Get { object: format!("{kind} {key}"), found: record.is_some() });
+}
+
 impl<K: Object> Get<K> {
     pub(crate) fn new(scope: Scope, key: Key) -> Self {
         Self { scope, key, options: ReadOptions::default(), object: PhantomData }
@@ -125,13 +131,13 @@ impl<K: Object> Get<K> {
             && !options.managed_fields
             && let Peek::Known(record) = cache.peek(&key)
         {
-            scope.saw(&target.kind, &key, record.as_ref());
+            note(&scope, &target.kind, &key, record.as_ref());
             return Ok(Call::ready(record.map(|record| cache.decoder.read(&record)).transpose()));
         }
         let kind = target.kind.into_owned();
         Ok(Call::new(async move {
             let record = read(&scope, (&kind, &key), &options.freshness(&scope, &kind)?, !K::metadata_api()).await?;
-            scope.saw(&kind, &key, record.as_ref());
+            note(&scope, &kind, &key, record.as_ref());
             record.map(|record| options.decode(&scope, &kind, &record)).transpose()
         }))
     }

@@ -1,5 +1,6 @@
 //! What one run may do, and what it has asked, seen and written.
 
+use super::trace::Trace;
 use crate::{
     cache::{Query, Record},
     model::{Error, ErrorKind, HashMap, HashSet, Key, Kind, Result, Version, digest},
@@ -65,6 +66,8 @@ pub(crate) struct Report {
     pub skipped: u64,
     /// The last conflict that a write returned to the reconciler.
     pub conflict: Option<Error>,
+    /// Kept only for the debug page.
+    pub trace: Option<Trace>,
 }
 
 pub(crate) struct Journal {
@@ -72,6 +75,7 @@ pub(crate) struct Journal {
     pub kind: Kind,
     pub key: Key,
     grants: Arc<[(Kind, Need)]>,
+    traced: bool,
     ask: Box<dyn Fn(Interest) + Send + Sync>,
     /// Writes outlive a cancelled run, and its end waits for them.
     writes: TaskTracker,
@@ -101,6 +105,7 @@ impl Journal {
         controller: Arc<str>,
         (kind, key): (Kind, Key),
         grants: Arc<[(Kind, Need)]>,
+        traced: bool,
         ask: impl Fn(Interest) + Send + Sync + 'static,
     ) -> Self {
         Self {
@@ -108,6 +113,7 @@ impl Journal {
             kind,
             key,
             grants,
+            traced,
             ask: Box::new(ask),
             writes: TaskTracker::new(),
             entries: Mutex::default(),
@@ -193,6 +199,12 @@ impl Journal {
 
     pub fn report(&self, change: impl FnOnce(&mut Report)) {
         change(&mut self.entries.lock().report);
+    }
+
+    pub fn trace(&self, change: impl FnOnce(&mut Trace)) {
+        if self.traced {
+            self.report(|report| change(report.trace.get_or_insert_default()));
+        }
     }
 
     /// Refuses further calls, and waits for the writes that are under way.

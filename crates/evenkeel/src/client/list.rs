@@ -3,6 +3,7 @@ use super::{
     journal::{Need, Subject},
     opaque_debug,
     scope::{Scope, Target},
+    trace::{Act, describe},
 };
 use crate::{
     cache::{
@@ -138,6 +139,10 @@ impl<K: Object> List<K> {
             cache => self.live(&target, &query, &freshness, cache).await?,
         };
         records.iter().for_each(|record| scope.saw(&target.kind, &record.key, Some(record)));
+        scope.trace(|| Act::List {
+            query: format!("{} {}", target.kind, describe(&Subject::Query(query))),
+            found: records.len(),
+        });
         Ok((target.kind.into_owned(), records))
     }
 

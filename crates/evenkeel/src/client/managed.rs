@@ -40,16 +40,33 @@ pub(super) fn applied_entry<'a>(object: &'a Value, manager: &str, is_status: boo
     })
 }
 
+/// How many steps of the path an entry's fields follow.
+fn depth(entry: &Value, path: &[String]) -> usize {
+    path.iter()
+        .scan(&entry["fieldsV1"], |fields, step| fields.get(format!("f:{step}")).map(|next| *fields = next))
+        .count()
+}
+
 /// The manager, other than `us`, that last wrote this field, or failing that anything.
-pub(crate) fn other_manager<'a>(object: &'a Value, us: &str, path: &[String]) -> Option<&'a str> {
-    let depth = |entry: &Value| {
-        let steps = path
-            .iter()
-            .scan(&entry["fieldsV1"], |fields, step| fields.get(format!("f:{step}")).map(|next| *fields = next));
-        steps.count()
-    };
+pub(super) fn other_manager<'a>(object: &'a Value, us: &str, path: &[String]) -> Option<&'a str> {
     let others = entries(object).filter(|entry| entry["manager"] != us);
-    others.max_by_key(|entry| (depth(entry), entry["time"].as_str()))?["manager"].as_str()
+    others.max_by_key(|entry| (depth(entry, path), entry["time"].as_str()))?["manager"].as_str()
+}
+
+/// The manager that changed this field between two states: the one whose entry gained something, or else the field's
+/// owner. Times have whole seconds, so an entry need not move.
+#[cfg(feature = "servers")]
+pub(super) fn author<'a>(before: &Value, after: &'a Value, path: &[String]) -> Option<&'a str> {
+    let identity = |entry: &Value| ["manager", "operation", "subresource", "time"].map(|name| entry[name].clone());
+    let is_new = |entry: &Value| entries(before).all(|earlier| identity(earlier) != identity(entry));
+    let owns = |entry: &Value| {
+        let (steps, mut fields) = (depth(entry, path), &entry["fieldsV1"]);
+        path[..steps].iter().for_each(|step| fields = &fields[format!("f:{step}")]);
+        // An entry names list items by key, where a path has their places.
+        steps == path.len() || path[steps].parse::<usize>().is_ok() || fields.as_object().is_some_and(Map::is_empty)
+    };
+    let suspects = entries(after).filter(|entry| is_new(entry) || owns(entry));
+    suspects.max_by_key(|entry| (is_new(entry), depth(entry, path), entry["time"].as_str()))?["manager"].as_str()
 }
 
 impl<'a> Owned<'a> {

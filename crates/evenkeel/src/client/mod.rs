@@ -19,6 +19,7 @@ pub(crate) mod own;
 pub(crate) mod patch;
 mod quantities;
 pub(crate) mod scope;
+pub(crate) mod trace;
 pub(crate) mod wait;
 pub(crate) mod write;
 mod writer;

@@ -1,6 +1,7 @@
 use super::{
     connection::{Bound, View},
     journal::{Interest, Journal, Need, Subject},
+    trace::Act,
 };
 use crate::{
     cache::{Cache, Record},
@@ -78,6 +79,12 @@ impl Scope {
     pub fn saw(&self, kind: &Kind, key: &Key, record: Option<&Arc<Record>>) {
         if let Some(run) = &self.run {
             run.saw(kind, key, record);
+        }
+    }
+
+    pub fn trace(&self, act: impl FnOnce() -> Act) {
+        if let Some(run) = &self.run {
+            run.trace(|trace| trace.push(act));
         }
     }
 

@@ -6,6 +6,7 @@ use super::{
     intent::Preconditions,
     journal::{Claim, Effect, Need, Subject},
     scope::Scope,
+    trace::{Act, Difference},
 };
 use crate::{
     cache::{Cache, Record, live, store::Fact},
@@ -173,6 +174,12 @@ impl Writer {
         }
         let permit = || self.scope.view.fence.as_ref().map_or(Ok(()), |fence| fence.check());
         let outcome = self.scope.transport().call(request, repeatable, permit).await;
+        self.scope.trace(|| Act::Write {
+            action: request.action().into(),
+            created: outcome.result.as_ref().is_ok_and(|reply| reply.created),
+            fields: Vec::new(),
+            error: outcome.result.as_ref().err().map(Error::to_string),
+        });
         if outcome.lost && outcome.result.is_err() && !self.options.dry_run {
             self.caches().iter().for_each(|cache| cache.doubt(&self.key, None));
         }
@@ -199,6 +206,10 @@ impl Writer {
         let gone = is_gone(&self.kind, &record);
         if let Some(run) = &self.scope.run {
             run.saw(&self.kind, &self.key, Some(&record).filter(|_| !gone));
+            // Metadata alone would differ from the response in everything else.
+            let whole = basis.filter(|_| self.cache().is_none_or(|cache| !cache.spec.metadata_only));
+            let difference = || Some(Difference::between(&self.kind, whole?, &record));
+            run.trace(|trace| trace.complete(request.action(), difference));
             run.report(|report| {
                 if proven {
                     let from = conditions.version.clone().filter(|_| !reply.created);

@@ -1,5 +1,8 @@
 //! The task that feeds a controller's tracker and queue, and starts its runs.
 
+#[cfg(feature = "servers")]
+pub(crate) mod inspect;
+
 use super::{
     events::Event,
     meters::Meters,
@@ -40,6 +43,8 @@ enum Message {
     Changed(Hit),
     Asked(Key, Interest),
     Ended(Key, Result<Action, Failed>, Box<Report>),
+    #[cfg(feature = "servers")]
+    Inspect(Box<dyn FnOnce(&Driver) + Send>),
 }
 
 struct Feed {
@@ -72,6 +77,8 @@ pub(crate) struct Driver {
     tasks: JoinSet<()>,
     sender: mpsc::UnboundedSender<Message>,
     inbox: mpsc::UnboundedReceiver<Message>,
+    #[cfg(feature = "servers")]
+    diary: Option<inspect::Diary>,
 }
 
 fn now() -> Instant {
@@ -92,6 +99,8 @@ impl Driver {
             tasks: JoinSet::new(),
             sender,
             inbox,
+            #[cfg(feature = "servers")]
+            diary: None,
             runner,
         }
     }
@@ -105,6 +114,10 @@ impl Driver {
     /// The caches must have synced.
     pub async fn run(mut self, stop: CancellationToken) {
         let _feeds = self.subscribe();
+        #[cfg(feature = "servers")]
+        if let Some(diary) = &mut self.diary {
+            diary.begin_work();
+        }
         let recorder = self.runner.recorder.clone();
         tokio::select! {
             () = self.work(&stop) => {}
@@ -172,6 +185,10 @@ impl Driver {
         let Some((key, cause, waited)) = self.queue.start(now()) else { return false };
         self.meters.wait_time.observe(waited.as_secs_f64());
         self.tracker.begin(&key);
+        #[cfg(feature = "servers")]
+        let traced = self.diary.as_mut().map(|diary| diary.started(&self.runner, &key, &cause, waited)).is_some();
+        #[cfg(not(feature = "servers"))]
+        let traced = false;
         self.active.insert(key.clone(), Active { since: now(), self_scheduled: cause == Cause::Asked, gone: false });
 
         let span = tracing::info_span!("run", controller = self.runner.name(), object = %key, %cause);
@@ -179,7 +196,7 @@ impl Driver {
         let (asker, questions) = (key.clone(), sender.clone());
         let run = async move {
             let ask = move |interest| drop(questions.send(Message::Asked(asker.clone(), interest)));
-            let (result, report) = runner.run(key.clone(), ask).await;
+            let (result, report) = runner.run(key.clone(), traced, ask).await;
             tracing::debug!(writes = ?report.sent, skipped = report.skipped, failed = result.is_err(), "the run ended");
             let _ = sender.send(Message::Ended(key, result, Box::new(report)));
         };
@@ -192,6 +209,8 @@ impl Driver {
             Message::Changed(hit) => self.changed(&hit),
             Message::Asked(key, interest) => self.tracker.asked(&key, interest),
             Message::Ended(key, result, report) => self.ended(&key, &result, &report),
+            #[cfg(feature = "servers")]
+            Message::Inspect(question) => question(self),
         }
     }
 
@@ -209,7 +228,16 @@ impl Driver {
             }
         }
         for key in self.tracker.changed(hit, ties) {
-            self.queue.wake(&key, cause(cache, step), now());
+            self.wake_by(&key, hit);
+        }
+    }
+
+    fn wake_by(&mut self, key: &Key, hit: &Hit) {
+        let Some(cache) = cache_of(&self.runner, hit) else { return };
+        self.queue.wake(key, cause(cache, &hit.1), now());
+        #[cfg(feature = "servers")]
+        if let Some(diary) = self.diary.as_mut().filter(|_| self.queue.describe(key).is_some()) {
+            diary.woken(key, hit);
         }
     }
 
@@ -256,6 +284,10 @@ impl Driver {
         self.queue.forget(key);
         self.paces.remove(key);
         self.slowed.remove(key);
+        #[cfg(feature = "servers")]
+        if let Some(diary) = &mut self.diary {
+            diary.forget(key);
+        }
         if let Err(panic) = contain(|| self.runner.blueprint.reconciler.gone(key)) {
             tracing::error!(controller = self.runner.name(), object = %key, "`on_gone` panicked: {panic}");
         }
@@ -266,6 +298,10 @@ impl Driver {
         let Some(active) = self.active.remove(key) else { return };
         self.meters.count_run(result, now - active.since);
         self.meters.skipped.inc_by(report.skipped);
+        #[cfg(feature = "servers")]
+        if let Some(diary) = &mut self.diary {
+            diary.ended(key, result, report, now - active.since);
+        }
         if active.gone {
             self.forget(key);
             // A successor starts afresh.
@@ -282,9 +318,10 @@ impl Driver {
 
         let verdict = self.tracker.end(key, report, result.is_err());
         self.meters.echoes.inc_by(verdict.echoes);
-        let changed = verdict.woken_by.and_then(|hit| Some(cause(cache_of(&runner, &hit)?, &hit.1)));
-        if let Some(cause) = changed.or(report.stale.then_some(Cause::StaleAnswer)) {
-            self.queue.wake(key, cause, now);
+        match verdict.woken_by {
+            Some(hit) => self.wake_by(key, &hit),
+            None if report.stale => self.queue.wake(key, Cause::StaleAnswer, now),
+            None => {}
         }
         let next = match result {
             Ok(action) => Next::After(action.delay),

@@ -9,6 +9,8 @@ pub(crate) mod context;
 pub(crate) mod declare;
 pub(crate) mod driver;
 pub(crate) mod events;
+#[cfg(feature = "servers")]
+pub(crate) mod history;
 mod meters;
 pub(crate) mod outcome;
 mod pace;

@@ -1,10 +1,9 @@
 //! Slowing an object whose runs keep writing. No I/O and no clock.
 
 use crate::{
-    client::{journal::Effect, managed::other_manager},
-    model::{HashMap, digest, json::differences},
+    client::{journal::Effect, trace::Difference},
+    model::{HashMap, digest},
 };
-use serde_json::Value;
 use std::time::{Duration, Instant};
 
 /// A write is futile if the same was asked of the same object this recently: somebody undid it, or it only reshuffles.
@@ -107,21 +106,14 @@ impl Pace {
 
 /// Names the fields that a write changed, never their values, and who else writes them.
 pub(super) fn explain(effect: &Effect, us: &str) -> String {
-    const BOOKKEEPING: [&str; 3] = ["resourceVersion", "generation", "managedFields"];
     let Effect { kind, before, after, .. } = effect;
     let Some(before) = before else {
         return format!("{kind} {} has to be made again and again; find who deletes it", after.key);
     };
-    let (old, new): (Value, Value) =
-        (before.decode_with_managed_fields(kind).unwrap_or_default(), after.decode(kind).unwrap_or_default());
-    let mut paths = differences(&new, &old);
-    paths.extend(differences(&old, &new));
-    paths.retain(|path| !matches!(&path[..], [first, second, ..] if first == "metadata" && BOOKKEEPING.contains(&second.as_str())));
-    paths.sort();
-    paths.dedup();
-    let fields: Vec<_> = paths.iter().take(3).map(|path| path.join(".")).collect();
+    let difference = Difference::between(kind, before, after);
+    let fields: Vec<_> = difference.fields().into_iter().take(3).collect();
     let fields = if fields.is_empty() { "the ownership of fields".into() } else { fields.join(", ") };
-    let culprit = match other_manager(&old, us, paths.first().map_or(&[], Vec::as_slice)) {
+    let culprit = match difference.rival(us) {
         Some(manager) => format!("{manager:?} writes it too; leave the field to one of the two"),
         None => {
             "no other manager writes it; make the reconciler's output the same each time (a HashMap's order is not)"

@@ -197,6 +197,18 @@ impl Queue {
         }
     }
 
+    /// Where a known object is, and its timer.
+    #[cfg(feature = "servers")]
+    pub fn describe(&self, key: &Key) -> Option<(&'static str, Option<(Instant, Cause)>)> {
+        let entry = self.entries.get(key)?;
+        let place = match entry.place {
+            Place::Idle => "idle",
+            Place::Waiting { .. } => "queued",
+            Place::Running { .. } => "running",
+        };
+        Some((place, entry.timer.clone()))
+    }
+
     pub fn failures(&self, key: &Key) -> u32 {
         self.entries.get(key).map_or(0, |entry| entry.failures)
     }

@@ -125,10 +125,11 @@ impl Runner {
     pub(super) async fn run(
         &self,
         key: Key,
+        traced: bool,
         ask: impl Fn(Interest) + Send + Sync + 'static,
     ) -> (Result<Action, Failed>, Report) {
         let Blueprint { name, kind, reconciler, .. } = &self.blueprint;
-        let journal = Arc::new(Journal::new(name.clone(), (kind.clone(), key), self.grants.clone(), ask));
+        let journal = Arc::new(Journal::new(name.clone(), (kind.clone(), key), self.grants.clone(), traced, ask));
         (reconciler.run(self, journal.clone()).await, journal.end().await)
     }
 
@@ -142,7 +143,7 @@ impl Runner {
             );
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        let (result, report) = self.run(key, drop).await;
+        let (result, report) = self.run(key, false, drop).await;
         self.recorder.flush().await;
         Ok(Run { result: result.map_err(|failed| failed.failure), sent: report.sent })
     }

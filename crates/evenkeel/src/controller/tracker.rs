@@ -141,6 +141,11 @@ impl Tracker {
         verdict
     }
 
+    #[cfg(feature = "servers")]
+    pub fn records(&self, key: &Key) -> impl Iterator<Item = &Arc<Interest>> {
+        self.primaries.get(key).into_iter().flat_map(|primary| &primary.records)
+    }
+
     /// Records go with their primary.
     pub fn forget(&mut self, key: &Key) {
         let Some(primary) = self.primaries.remove(key) else { return };

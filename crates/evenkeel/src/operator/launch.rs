@@ -1,7 +1,5 @@
 //! From declarations to running parts. Nothing here contacts the cluster.
 
-#[cfg(feature = "servers")]
-use super::servers::Servers;
 use super::{
     declare::Operator,
     design::Design,
@@ -10,6 +8,8 @@ use super::{
     life::Life,
     options::Options,
 };
+#[cfg(feature = "servers")]
+use super::{page::Page, servers::Servers};
 use crate::{
     client::{
         Client,
@@ -49,15 +49,26 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Handl
         #[cfg(feature = "servers")]
         addresses: servers.addresses(),
     });
+    let drivers: Vec<_> = runners.into_iter().map(Driver::new).collect();
     #[cfg(feature = "servers")]
-    servers.serve(&process, &client)?;
+    let drivers = {
+        let mut drivers = drivers;
+        servers.serve(&process, &client)?;
+        servers.serve_page(|| Page {
+            process: process.clone(),
+            inspectors: drivers.iter_mut().map(Driver::inspector).collect(),
+            holder: campaign.as_ref().map(Campaign::holder),
+            hosts: options.serving.debug_hosts,
+        });
+        drivers
+    };
     let handle = Handle::new(&process, client.clone());
     let life = Life {
         process,
         client,
         leader_client,
         crds: options.install_crds.then_some(design.crds),
-        drivers: runners.into_iter().map(Driver::new).collect(),
+        drivers,
         tasks: design.tasks,
         campaign,
         grace: options.grace,

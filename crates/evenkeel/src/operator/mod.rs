@@ -16,5 +16,7 @@ mod life;
 mod manifests;
 pub(crate) mod options;
 #[cfg(feature = "servers")]
+mod page;
+#[cfg(feature = "servers")]
 mod servers;
 mod task;

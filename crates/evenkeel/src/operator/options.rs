@@ -38,6 +38,7 @@ pub(super) struct Serving {
     pub cert_path: Option<PathBuf>,
     pub url: Option<Result<Url>>,
     pub ca_lifetime: Option<Duration>,
+    pub debug_hosts: Vec<String>,
 }
 
 /// `None` is off.
@@ -173,6 +174,13 @@ impl Options {
     /// Serves the page that says why each object ran. It has no authentication, so keep it on loopback.
     pub fn debug_address(mut self, address: SocketAddr) -> Self {
         self.serving.addresses.debug = Some(address);
+        self
+    }
+
+    /// Serves the debug page under this host name or IP address too, on any port. Without it, the page answers only to
+    /// `localhost`, loopback and the address that it listens on.
+    pub fn debug_host(mut self, host: impl Into<String>) -> Self {
+        self.serving.debug_hosts.push(host.into());
         self
     }
 

@@ -1,9 +1,10 @@
-//! The probes, the metrics and the webhooks.
+//! The probes, the metrics, the webhooks and the debug page.
 
 use super::{
     design::Design,
     handle::{Phase, Process},
     options::{Addresses, Options},
+    page::Page,
 };
 use crate::{
     client::{Client, connection::Connection},
@@ -30,6 +31,7 @@ pub(super) struct Servers {
     probes: Option<Server>,
     metrics: Option<Server>,
     webhook_server: Option<Server>,
+    debug: Option<Server>,
     webhooks: Arc<Webhooks>,
     registration: Registration,
     certificate: Arc<Certificate>,
@@ -65,6 +67,7 @@ impl Servers {
             probes,
             metrics,
             webhook_server,
+            debug: bind("debug", serving.addresses.debug)?,
             webhooks,
             registration,
             certificate,
@@ -79,7 +82,7 @@ impl Servers {
             probes: address(&self.probes),
             metrics: address(&self.metrics),
             webhooks: address(&self.webhook_server),
-            debug: None,
+            debug: address(&self.debug),
         }
     }
 
@@ -108,6 +111,14 @@ impl Servers {
             }));
         }
         Ok(())
+    }
+
+    /// `page` is called only if the page is on, since controllers then keep a history.
+    pub fn serve_page(&mut self, page: impl FnOnce() -> Page) {
+        if let Some(server) = self.debug.take() {
+            let (page, (others, close)) = (Arc::new(page()), &mut self.running[0]);
+            others.spawn(server.serve(None, close.clone(), move |request| page.clone().answer(request)));
+        }
     }
 
     /// Gets the webhooks a certificate and keeps it trusted. Returns the CRDs that have conversions.

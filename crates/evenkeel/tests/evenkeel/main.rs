@@ -1,6 +1,7 @@
 //! evenkeel against a real kube-apiserver and etcd.
 
 mod client;
+mod controller;
 mod http;
 mod operator;
 mod support;

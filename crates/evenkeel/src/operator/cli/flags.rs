@@ -79,6 +79,9 @@ pub(super) struct Flags {
     /// Serves a page that says why each object ran; it has no authentication
     #[arg(long, help_heading = SERVERS, value_name = "ADDRESS", default_value = "0", value_parser = address)]
     debug_bind_address: Address,
+    /// A host name that the debug page answers to, beside localhost; repeatable
+    #[arg(long, help_heading = SERVERS, value_name = "HOST")]
+    debug_host: Vec<String>,
 }
 
 const SERVERS: &str = "Servers (an address of 0 is off)";
@@ -144,6 +147,7 @@ impl Flags {
         options.install_namespace.clone_from(&self.install_namespace);
         options.election_namespace.clone_from(&self.leader_election_namespace);
         options.serving.cert_path.clone_from(&self.webhook_cert_path);
+        options.serving.debug_hosts.clone_from(&self.debug_host);
         options.serving.addresses = Addresses {
             probes: self.health_probe_bind_address.0,
             metrics: self.metrics_bind_address.0,

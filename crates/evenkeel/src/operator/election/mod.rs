@@ -21,7 +21,10 @@ use crate::{
 use candidate::{Candidate, Move, Standing, Term};
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout, timeout_at},
+};
 use tokio_util::sync::CancellationToken;
 
 /// A fault that lasts is logged again this often.
@@ -31,6 +34,7 @@ pub(super) struct Campaign {
     lease: Named,
     /// The Lease as it was last read or written.
     stored: Option<Value>,
+    holder: watch::Sender<String>,
     identity: String,
     timings: Timings,
     candidate: Candidate,
@@ -57,6 +61,7 @@ impl Campaign {
             gauge: series(&connection.transport.metrics.leader, &[("name", lease.name())]),
             lease: Named::new(connection, lease.name(), Kind::of::<Lease>(), lease.clone()),
             stored: None,
+            holder: watch::Sender::default(),
             candidate: Candidate::new(identity.clone(), timings, Instant::now().into_std()),
             identity,
             timings,
@@ -70,6 +75,12 @@ impl Campaign {
     /// Cancelled when this process begins to lead.
     pub fn elected(&self) -> CancellationToken {
         self.elected.clone()
+    }
+
+    /// Who holds the Lease, as far as this process knows. Empty if nobody does.
+    #[cfg(feature = "servers")]
+    pub fn holder(&self) -> watch::Receiver<String> {
+        self.holder.subscribe()
     }
 
     /// A standby goes on until `stop`, and a leader until `resign`. It fails when the Lease is lost.
@@ -102,6 +113,7 @@ impl Campaign {
 
     async fn pursue(&mut self, watch: &mut Waiter) -> Error {
         loop {
+            self.holder.send_replace(self.stored.as_ref().map(|stored| term(stored).holder).unwrap_or_default());
             let now = Instant::now();
             let mut limit = now + self.timings.renew / 2;
             match self.candidate.standing(now.into_std()) {

@@ -9,7 +9,7 @@ mod crds;
 mod deletes;
 mod freshness;
 mod healing;
-mod helpers;
+pub mod helpers;
 mod history;
 mod metadata;
 mod overlay;

@@ -3,6 +3,7 @@
 mod election;
 mod life;
 mod metrics;
+mod page;
 
 use crate::support::Widget;
 use evenkeel::{Action, Controller};

@@ -1,0 +1,5 @@
+//! The `evenkeel` command, run as its users run it.
+
+mod cluster;
+mod demo;
+mod support;

@@ -1,0 +1,85 @@
+//! One object's page: what it waits on, and its recent runs.
+
+use super::{
+    Place, graph,
+    html::{Html, ago, badge, count, document, duration, html, outcome},
+};
+use crate::{
+    client::trace::Act,
+    controller::{driver::inspect::ObjectView, history::PastRun},
+};
+
+pub(super) fn render(operator: &str, view: &ObjectView, place: &Place) -> Html {
+    let timer = view.timer.as_ref().map_or("No timer is set.".into(), |timer| {
+        format!("If nothing changes, it runs in {}: {}.", duration(timer.in_seconds), timer.cause)
+    });
+    let omitted = (view.waits_omitted > 0).then(|| format!("{} more are not drawn.", count(view.waits_omitted)));
+    let body = html!(
+        r#"<div class="title"><h1><span class="faint">{}</span> {}</h1>{}{}<span class="faint">in the controller {}</span></div>
+<div class="columns"><section><h2>Runs <span class="faint">the last {} of {}</span></h2><ol class="timeline">{}</ol></section>
+<section><h2>Waits on</h2>{}<p class="faint">A change to any of these wakes it. {} {}</p></section></div>"#,
+        view.kind,
+        view.object,
+        badge("plain", view.state),
+        Html::all(view.slowed.then(|| badge("warn", "slowed: its runs keep writing"))),
+        view.controller,
+        view.runs.len(),
+        count(view.total_runs),
+        Html::all(view.runs.iter().map(|past| run(past))),
+        graph::render(view),
+        omitted.unwrap_or_default(),
+        timer,
+    );
+    document(operator, &view.object, place, body)
+}
+
+pub(super) fn unknown(operator: &str, place: &Place) -> Html {
+    let body = html!(
+        r#"<div class="title"><h1>{}</h1></div><section><p>The controller “{}” has no such object. It may have been deleted,
+or this process may not be the leader. <a href="./">See all objects.</a></p></section>"#,
+        place.object,
+        place.controller
+    );
+    document(operator, "Not found", place, body)
+}
+
+fn run(run: &PastRun) -> Html {
+    let (tone, ending) = outcome(run.outcome);
+    let author = run.changed_by.iter().map(|manager| html!("by <b>{}</b> ", manager));
+    let omitted = run.trace.acts_omitted;
+    html!(
+        r#"<li class="{}"><div class="head"><b>{}</b>{}<span class="faint">{} · waited {} · took {}</span></div>
+<div class="change">{}{}</div><ul class="acts">{}{}</ul>{}</li>"#,
+        tone,
+        run.cause,
+        badge(tone, ending),
+        ago(run.started),
+        duration(run.waited_seconds),
+        duration(run.took_seconds),
+        Html::all(author),
+        fields(&run.changed_fields),
+        Html::all(run.trace.acts.iter().map(act)),
+        Html::all((omitted > 0).then(|| html!(r#"<li><i></i><span class="faint">and {} more</span>"#, count(omitted)))),
+        Html::all(run.error.iter().map(|error| html!(r#"<div class="error">{}</div>"#, error))),
+    )
+}
+
+fn act(act: &Act) -> Html {
+    let remark = |text: &str| html!(r#"<span class="faint">{}</span>"#, text);
+    let (class, verb, subject, detail) = match act {
+        Act::Get { object, found: true } => ("read", "read", object, Html::default()),
+        Act::Get { object, found: false } => ("read", "read", object, badge("warn", "absent")),
+        Act::List { query, found } => ("read", "listed", query, remark(&format!("{} found", count(found)))),
+        Act::Skip { object } => ("skip", "skipped", object, remark("nothing would change")),
+        Act::Write { action, error: Some(error), .. } => {
+            ("refused", "failed", action, html!(r#"<div class="error">{}</div>"#, error))
+        }
+        Act::Write { action, created: true, .. } => ("write", "sent", action, badge("good", "created")),
+        Act::Write { action, fields: changed, .. } => ("write", "sent", action, fields(changed)),
+    };
+    html!(r#"<li><i class="{}">{}</i><div>{} {}</div>"#, class, verb, subject, detail)
+}
+
+fn fields(paths: &[String]) -> Html {
+    Html::all(paths.iter().map(|path| html!("<code>{}</code> ", path)))
+}

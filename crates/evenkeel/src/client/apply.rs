@@ -31,7 +31,7 @@ struct Applied {
 impl Writer {
     pub async fn apply(&self, intent: &Intent, wants_body: bool) -> Result<Arc<Record>> {
         let basis = self.basis().await?;
-        let (first, second) = self.conditions(&intent.stated, basis.as_ref())?;
+        let (first, later) = self.conditions(&intent.stated, basis.as_ref())?;
         let meets = |basis: &&Arc<Record>| {
             first.version.as_ref() == Some(&basis.version) && first.uid.as_deref() == Some(basis.uid())
         };
@@ -40,12 +40,13 @@ impl Writer {
         {
             return Ok(unchanged);
         }
-        match (self.send_apply(intent, &first, basis.as_ref()).await, second) {
-            (Err(error), Some(second)) if error.is(ErrorKind::Conflict) => {
-                self.send_apply(intent, &second, basis.as_ref()).await
+        let mut result = self.send_apply(intent, &self.enforceable(&first).await?, basis.as_ref()).await;
+        for conditions in &later {
+            if result.as_ref().is_err_and(|error| error.is(ErrorKind::Conflict)) {
+                result = self.send_apply(intent, &self.enforceable(conditions).await?, basis.as_ref()).await;
             }
-            (result, _) => result,
         }
+        result
     }
 
     pub async fn send_apply(

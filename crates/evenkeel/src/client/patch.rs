@@ -77,12 +77,15 @@ impl Writer {
         };
         let stated = Preconditions::take_from(&mut body);
         let basis = self.basis().await?;
-        let (first, second) = self.conditions(&stated, basis.as_ref())?;
-        let send = |conditions| self.send_patch(content_type, &body, conditions, basis.as_ref());
-        match (send(&first).await, &second) {
-            (Err(error), Some(second)) if error.is(ErrorKind::Conflict) => send(second).await,
-            (result, _) => result,
+        let (first, later) = self.conditions(&stated, basis.as_ref())?;
+        let mut result = self.send_patch(content_type, &body, &self.enforceable(&first).await?, basis.as_ref()).await;
+        for conditions in &later {
+            if result.as_ref().is_err_and(|error| error.is(ErrorKind::Conflict)) {
+                result =
+                    self.send_patch(content_type, &body, &self.enforceable(conditions).await?, basis.as_ref()).await;
+            }
         }
+        result
     }
 
     /// A merge patch on condition of this very record.

@@ -17,7 +17,8 @@ use std::sync::Arc;
 ///
 /// In a run, a write is first sent on condition of the UID and version that the run knows. That proves the change
 /// the run's own, so it does not wake the run's primary. After a conflict, `apply`, `patch` and `set_status` are sent
-/// again with the UID alone, and the primary runs once more.
+/// again on condition of the UID alone, and the primary runs once more. For a status that costs a live read, since the
+/// server does not check the UID there.
 ///
 /// A request that certainly had no effect is repeated, and so is one that is safe to repeat. Any other lost response
 /// is [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).

@@ -18,6 +18,9 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+/// A status is never sent without a version, so it can meet one conflict after another.
+const STATUS_RESENDS: usize = 5;
+
 #[derive(Default)]
 pub(super) struct WriteOptions {
     pub kind: Option<Kind>,
@@ -131,14 +134,14 @@ impl Writer {
         })
     }
 
-    /// The conditions of the first attempt, and of a second after a conflict, if there is to be one.
+    /// The conditions of the first attempt, and of each that may follow a conflict.
     ///
     /// A run is first conditional on the version, since only that proves the next version its own.
     pub fn conditions(
         &self,
         stated: &Preconditions,
         basis: Option<&Arc<Record>>,
-    ) -> Result<(Preconditions, Option<Preconditions>)> {
+    ) -> Result<(Preconditions, Vec<Preconditions>)> {
         let known =
             basis.filter(|_| self.scope.run.is_some() || self.options.locked).map(|basis| Preconditions::of(basis));
         let known = known.unwrap_or_default();
@@ -151,8 +154,27 @@ impl Writer {
             )));
         }
         let may_unlock = !self.options.locked && stated.version.is_none() && first.version.is_some();
-        let second = may_unlock.then(|| Preconditions { uid: first.uid.clone(), version: None });
-        Ok((first, second))
+        let resends = match may_unlock {
+            true if self.options.status => STATUS_RESENDS,
+            may_unlock => may_unlock.into(),
+        };
+        let later = vec![Preconditions { uid: first.uid.clone(), version: None }; resends];
+        Ok((first, later))
+    }
+
+    /// The status of a custom resource ignores a UID, and would take a write that was meant for a predecessor. So the
+    /// UID is checked here, and the write is conditional on the version that had it.
+    pub async fn enforceable(&self, conditions: &Preconditions) -> Result<Preconditions> {
+        let (true, Some(uid), None) = (self.options.status, &conditions.uid, &conditions.version) else {
+            return Ok(conditions.clone());
+        };
+        let refusal =
+            |kind, cause| Error::new(kind, format!("cannot write the status of {} {}: {cause}", self.kind, self.key));
+        match self.live().await? {
+            Some(live) if live.uid() == uid => Ok(Preconditions::of(&live)),
+            Some(_) => Err(refusal(ErrorKind::Conflict, "another object has taken its name")),
+            None => Err(refusal(ErrorKind::NotFound, "it has been deleted")),
+        }
     }
 
     pub fn request(&self, verb: &str) -> Request {

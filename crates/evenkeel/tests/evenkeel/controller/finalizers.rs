@@ -80,7 +80,9 @@ async fn a_late_write_neither_brings_back_a_deleted_primary_nor_lands_on_its_suc
             }
             slow.lift();
         });
-        assert!(write.await.is_err() && run.set_status(message("late")).await.is_err());
+        write.await.unwrap_err();
+        run.set_status(message("late")).await.unwrap_err();
+        run.patch::<Widget>(&name, Patch::merge(json!({"status": {"seen": 1}}))).status().await.unwrap_err();
         let stored = rig.stored::<Widget>(&name).await;
         assert_eq!(stored.map(|it| (it.spec.note.clone(), it.status.clone())), successor.then(Default::default));
     }

@@ -29,12 +29,11 @@ async fn a_live_read_needs_no_watch() {
 #[tokio::test]
 async fn a_child_that_would_be_collected_or_hidden_is_refused() {
     let rig = Rig::shared().await;
-    let declare = |it: Controller<_>| it.cache(Watch::<ConfigMap>::new().labels("app=web")).owns::<ClusterRole>();
+    let declare = |it: Controller<_>| it.cache(Watch::<ConfigMap>::new().labels("app=web"));
     let mut puppet = Puppet::start(&rig, &["a"], declare).await;
-    let (run, mut elsewhere, mut role) = (puppet.next("a").await, rig.config_map("d", "1"), ClusterRole::default());
-    (elsewhere.metadata.namespace, role.metadata.name) = (Some("default".into()), Some("role".into()));
+    let (run, mut elsewhere) = (puppet.next("a").await, rig.config_map("d", "1"));
+    elsewhere.metadata.namespace = Some("default".into());
     fails(run.own(elsewhere).await, ErrorKind::Misuse, "use `apply`, and a finalizer");
-    fails(run.own(role).await, ErrorKind::Misuse, "use `apply`, and a finalizer");
     fails(run.own(rig.config_map("d", "1")).await, ErrorKind::Misuse, "widen the `Watch`");
     assert_eq!(rig.proxy.count(Match::writes()), 0);
 }
@@ -52,10 +51,12 @@ async fn a_context_is_refused_after_its_run() {
 }
 
 #[tokio::test]
-async fn two_controllers_with_one_name_are_refused_at_start() {
+async fn two_controllers_with_one_name_and_a_cluster_scoped_child_of_a_namespaced_owner_are_refused_at_start() {
     let rig = Rig::shared().await;
     let operator = Operator::new("test").controller(Puppet::new("twin").0).controller(Puppet::new("twin").0);
     fails(operator.start(rig.options()).await, ErrorKind::Misuse, "twin");
+    let operator = Operator::new("test").controller(Puppet::new("owner").0.owns::<ClusterRole>());
+    fails(operator.start(rig.options()).await, ErrorKind::Misuse, "delete it in a finalizer");
 }
 
 #[tokio::test]

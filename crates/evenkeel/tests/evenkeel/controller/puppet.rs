@@ -3,7 +3,7 @@
 pub use crate::{client::helpers::*, http::metric};
 pub use evenkeel::{Action, Context, Controller, Failure, Handle, Operator};
 
-use evenkeel::k8s_openapi::api::events::v1::Event;
+use evenkeel::k8s_openapi::api::core::v1::Event;
 use std::ops::Deref;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -188,7 +188,7 @@ impl Rig {
 
     /// Waits for an Event, and gives its text.
     pub async fn note(&self, reason: &str) -> String {
-        eventually(reason, async || self.events(reason).await.first()?.note.clone()).await
+        eventually(reason, async || self.events(reason).await.first()?.message.clone()).await
     }
 }
 

@@ -97,7 +97,8 @@ async fn a_stuck_run_times_out_and_a_panic_fails_one_run_while_thousands_of_wake
 #[tokio::test]
 async fn a_terminal_failure_waits_for_a_change_and_any_other_is_retried() {
     let rig = Rig::shared().await;
-    let mut puppet = Puppet::start(&rig, &["a"], |it| it.backoff(Duration::ZERO, Duration::ZERO)).await;
+    let mut puppet =
+        Puppet::start(&rig, &["a"], |it| it.backoff(Duration::from_nanos(1), Duration::from_nanos(1))).await;
     puppet.next("a").await.end(Err(anyhow::anyhow!("passing").into()));
     puppet.next("a").await.end(Err(Failure::terminal("for good")));
     puppet.assert_rests(&rig).await;
@@ -129,9 +130,6 @@ async fn equal_events_are_merged_and_a_flood_is_limited() {
     puppet.operator().stop().await.unwrap();
 
     let [same] = &rig.events("Same").await[..] else { panic!("not one Event") };
-    assert_eq!(
-        (same.series.as_ref().unwrap().count, same.regarding.as_ref().unwrap().name.as_deref()),
-        (100, Some("a"))
-    );
+    assert_eq!((same.count, same.involved_object.name.as_deref()), (Some(100), Some("a")));
     assert!(rig.proxy.count(Match::write("events")) < 30);
 }

@@ -1,5 +1,6 @@
 //! Installing an operator as its users will.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
@@ -11,6 +12,19 @@ use crate::error::{Context, Error, Result};
 use crate::wait::blocking;
 
 impl Cluster {
+    /// As [`install`](Self::install), with what `program manifests` prints. In an operator's own tests, the program is
+    /// `env!("CARGO_BIN_EXE_<name>")`.
+    pub async fn install_operator(&self, program: impl AsRef<Path>) -> Result<Identity> {
+        let (action, mut print) =
+            (format!("run `{} manifests`", program.as_ref().display()), Command::new(program.as_ref()));
+        print.arg("manifests").stdin(Stdio::null());
+        let manifests = blocking(move || match print.output().or_cannot(&action)? {
+            output if output.status.success() => String::from_utf8(output.stdout).or_cannot(&action),
+            output => Err(Error::new(format!("cannot {action}: {}", String::from_utf8_lossy(&output.stderr).trim()))),
+        });
+        self.install(&manifests.await?).await
+    }
+
     /// Applies an operator's manifests with kubectl, and returns the identity of the one ServiceAccount in them.
     ///
     /// It returns once their CRDs are served and their RBAC rules are in force. Run the operator as that identity, and

@@ -153,7 +153,8 @@ impl Writer {
                 "`.locked()` needs a version of {kind} {key}; cache the kind, or get the object in this run"
             )));
         }
-        let may_unlock = !self.options.locked && stated.version.is_none() && first.version.is_some();
+        let has_version = first.version.is_some() || (self.options.status && first.uid.is_some());
+        let may_unlock = !self.options.locked && stated.version.is_none() && has_version;
         let resends = match may_unlock {
             true if self.options.status => STATUS_RESENDS,
             may_unlock => may_unlock.into(),

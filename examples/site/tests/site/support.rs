@@ -18,7 +18,7 @@ pub fn printed(args: &[&str]) -> String {
 /// The operator's ServiceAccount on the shared cluster.
 pub async fn account() -> &'static Identity {
     static ACCOUNT: OnceCell<Identity> = OnceCell::const_new();
-    let install = async || Cluster::shared().await.unwrap().install(&printed(&["manifests"])).await.unwrap();
+    let install = async || Cluster::shared().await.unwrap().install_operator(PROGRAM).await.unwrap();
     ACCOUNT.get_or_init(install).await
 }
 

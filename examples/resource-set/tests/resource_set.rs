@@ -1,0 +1,141 @@
+//! The operator as its own ServiceAccount. It sees the whole cluster, so each test has its own.
+
+use evenkeel::{Client, Handle, Key, Object, Options, Patch, kube::ResourceExt};
+use evenkeel_test::{Cluster, Match, Proxy, eventually};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, ServiceAccount};
+use resource_set::ResourceSet;
+use serde_json::{Value, json};
+
+const SETTINGS: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {colour: red}}\n";
+const ROBOT: &str = "---\napiVersion: v1\nkind: ServiceAccount\nmetadata:\n  name: robot\n";
+const LOGIN: &str = "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {password: hunter2}}";
+
+struct Rig {
+    _cluster: Cluster,
+    proxy: Proxy,
+    user: Client,
+    operator: Handle,
+}
+
+impl Rig {
+    /// Makes the set `base`, of the ConfigMap `public` and the Secret `private`, and the namespace `north` for it.
+    async fn new() -> Self {
+        let cluster = Cluster::start().await.unwrap();
+        let account = cluster.install_operator(env!("CARGO_BIN_EXE_resource-set")).await.unwrap();
+        let proxy = Proxy::start(account.config()).await.unwrap();
+        let user = Client::builder("user").config(cluster.config()).connect().await.unwrap();
+        let operator = resource_set::operator().start(Options::default().config(proxy.config())).await.unwrap();
+        let rig = Self { _cluster: cluster, proxy, user, operator };
+        rig.label("north", "yes").await;
+        let sources = [("ConfigMap", "public"), ("Secret", "private")]
+            .map(|(kind, name)| json!({"kind": kind, "namespace": "default", "name": name}));
+        let spec = json!({"namespaceSelector": {"matchLabels": {"tenant": "yes"}}, "sources": sources});
+        rig.apply::<ResourceSet>("base", json!({"spec": spec})).await;
+        rig
+    }
+
+    async fn apply<K: Object>(&self, key: impl Into<Key>, object: Value) {
+        self.user.patch::<K>(key, Patch::apply(object)).await.unwrap();
+    }
+
+    async fn label(&self, namespace: &str, tenant: &str) {
+        self.apply::<Namespace>(namespace, json!({"metadata": {"labels": {"tenant": tenant}}})).await;
+    }
+
+    async fn public(&self, manifests: &str) {
+        self.apply::<ConfigMap>(Key::new("default", "public"), json!({"data": {"all.yaml": manifests}})).await;
+    }
+
+    async fn private(&self, manifests: &str) {
+        self.apply::<Secret>(Key::new("default", "private"), json!({"stringData": {"all.yaml": manifests}})).await;
+    }
+
+    async fn says(&self, reason: &str, text: &str) -> String {
+        eventually(&format!("{reason}: {text}"), async || {
+            let set = self.user.get::<ResourceSet>("base").await.unwrap()?;
+            let applied = set.status.as_ref()?.conditions.first()?;
+            (applied.reason == reason && applied.message.contains(text)).then(|| applied.message.clone())
+        })
+        .await
+    }
+
+    /// Waits until exactly these namespaces have the object.
+    async fn is_in<K: Object>(&self, name: &str, namespaces: &[&str]) {
+        eventually(&format!("{name} to be in {namespaces:?}"), async || {
+            let all = self.user.list::<K>().await.unwrap();
+            let places: Vec<_> =
+                all.iter().filter(|it| it.name_any() == name).filter_map(|it| it.namespace()).collect();
+            (places == namespaces).then_some(())
+        })
+        .await;
+    }
+
+    /// How many runs there have been, once none is under way.
+    async fn runs(&self) -> f64 {
+        let sum = |name: &str| -> f64 {
+            let metrics = self.operator.metrics();
+            let series = metrics.lines().filter(|line| line.starts_with(name));
+            series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        };
+        let idle = async || (sum("controller_runtime_active_workers") == 0.0).then_some(());
+        eventually("the run to end", idle).await;
+        sum("controller_runtime_reconcile_total")
+    }
+}
+
+#[tokio::test]
+async fn it_wakes_for_its_sources_and_namespaces_and_prunes_what_is_no_longer_wanted() {
+    let rig = Rig::new().await;
+    rig.says("SourceMissing", "ConfigMap default/public").await;
+    rig.public(&format!("{SETTINGS}{ROBOT}")).await;
+    rig.says("SourceMissing", "Secret default/private").await;
+    rig.private(LOGIN).await;
+    rig.says("Applied", "3 in each").await;
+    rig.is_in::<Secret>("login", &["north"]).await;
+
+    let before = rig.runs().await;
+    for beat in 0..50 {
+        rig.apply::<ConfigMap>(Key::new("default", "leader"), json!({"data": {"beat": beat.to_string()}})).await;
+    }
+    // The same watch brings this after all of those.
+    rig.public(&format!("{SETTINGS}{ROBOT}{}", ROBOT.replace("robot", "helper"))).await;
+    rig.says("Applied", "4 in each").await;
+    assert_eq!(rig.runs().await, before + 1.0);
+
+    rig.label("south", "yes").await;
+    rig.is_in::<ServiceAccount>("robot", &["north", "south"]).await;
+    rig.public(SETTINGS).await;
+    rig.is_in::<ServiceAccount>("robot", &[]).await;
+    rig.label("north", "no").await;
+    rig.is_in::<ConfigMap>("settings", &["south"]).await;
+    rig.is_in::<Secret>("login", &["south"]).await;
+    rig.runs().await;
+    let set = rig.user.get::<ResourceSet>("base").await.unwrap().unwrap();
+    assert_eq!(set.status.as_ref().unwrap().namespaces, ["south"]);
+
+    let whole_secrets = [Match::list("secrets"), Match::watch("secrets")].map(|all| all.metadata_only(false));
+    assert_eq!(whole_secrets.map(|requests| rig.proxy.count(requests)), [0, 0]);
+    assert_eq!(rig.proxy.count(Match::get("secrets").name("private")), 1);
+}
+
+#[tokio::test]
+async fn a_bad_manifest_is_reported_without_being_quoted_and_deletes_nothing() {
+    let rig = Rig::new().await;
+    rig.public(SETTINGS).await;
+    rig.private(LOGIN).await;
+    rig.says("Applied", "2 in each").await;
+    for (manifest, reason, text) in [
+        ("password: [hunter2", "Malformed", "all.yaml of Secret default/private is not a list"),
+        ("{apiVersion: v1, kind: hunter2, metadata: {name: a}}", "Malformed", "must be one of v1 ConfigMap"),
+        ("{apiVersion: v1, kind: Secret, metadata: {}}", "Malformed", "has no name"),
+        (SETTINGS, "Malformed", "names the same object as document 1"),
+        (&LOGIN.replace("name: login", "name: login, labels: {a: hunter2!}"), "Refused", "was refused in north"),
+    ] {
+        rig.private(manifest).await;
+        assert!(!rig.says(reason, text).await.contains("hunter2"));
+    }
+    assert_eq!(rig.proxy.count(Match::delete("secrets")) + rig.proxy.count(Match::delete("configmaps")), 0);
+    // As an editor on Windows saves it.
+    rig.private(&format!("\u{feff}{LOGIN}\n{ROBOT}---\n").replace('\n', "\r\n")).await;
+    rig.says("Applied", "3 in each").await;
+}

@@ -60,6 +60,10 @@ impl Plan {
         Ok(Self { options, binaries, dir, config, api, etcd, api_port, etcd_port, peer_port })
     }
 
+    pub(super) fn etcd_url(&self) -> String {
+        url("http", &self.etcd_port)
+    }
+
     /// Starts whichever servers are not running.
     pub(super) async fn start_all(&self, running: &mut Running) -> Result<()> {
         self.start_etcd(running).await?;

@@ -22,6 +22,11 @@ pub struct Backup {
 }
 
 impl Cluster {
+    /// Where etcd serves its clients, over plain HTTP. The API server checks nothing that is written there.
+    pub fn etcd_url(&self) -> String {
+        self.plan.etcd_url()
+    }
+
     /// Discards etcd's history before the present revision.
     ///
     /// The API server's watch cache has a history of its own. For older resource versions and continue tokens to

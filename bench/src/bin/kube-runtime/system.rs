@@ -1,0 +1,7 @@
+//! kube-runtime on the system's allocator.
+
+mod contestant;
+
+fn main() -> anyhow::Result<()> {
+    contestant::main()
+}

@@ -1,2 +1,80 @@
-//! x
-fn main(){}
+//! The driver: fills a control plane, runs each contestant against it, and measures them from outside.
+
+mod caches;
+mod chart;
+mod contestant;
+mod operators;
+mod pods;
+mod report;
+mod stage;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use report::Results;
+
+/// Measures evenkeel beside kube-runtime and client-go. Start it with `bench/run`.
+#[derive(Parser)]
+pub struct Args {
+    /// What to measure [default: everything]
+    scenarios: Vec<Scenario>,
+    /// How often each measurement is made
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// Leave out the peers, as when tuning
+    #[arg(long, conflicts_with = "publish")]
+    alone: bool,
+    /// Replace these scenarios' figures in docs/
+    #[arg(long)]
+    publish: bool,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Scenario {
+    /// Sync and read 20,000 Pods, whole and as metadata
+    Pods,
+    /// Follow 20,000 updates, and five relists
+    Changes,
+    /// Sync 20,000 Pods that share no workload
+    Unrelated,
+    /// Sync 20,000 custom resources
+    Widgets,
+    /// Use one Secret among 2,000 large ones
+    Secrets,
+    /// Replace every workload ten times
+    Churn,
+    /// Sync 100,000 Pods against 10,000
+    Scale,
+    /// Converge 2,000 Sites, and restart over them
+    Sites,
+    /// Wake one of 1,000 and of 10,000 primaries
+    Wakes,
+    /// Fill a control plane with 20,000 Pods and leave it running, for a profiler
+    Stay,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    let all = Scenario::value_variants().split_last().map_or(&[][..], |(_stay, all)| all);
+    for scenario in if args.scenarios.is_empty() { all } else { &args.scenarios } {
+        eprintln!("== {scenario:?}");
+        let (stage, mut results) = (stage::Stage::start(&args).await?, Results::default());
+        match scenario {
+            Scenario::Pods => caches::pods(&stage, &mut results).await,
+            Scenario::Changes => caches::changes(&stage, &mut results).await,
+            Scenario::Unrelated => caches::unrelated(&stage, &mut results).await,
+            Scenario::Widgets => caches::widgets(&stage, &mut results).await,
+            Scenario::Secrets => caches::secrets(&stage, &mut results).await,
+            Scenario::Churn => caches::churn(&stage, &mut results).await,
+            Scenario::Scale => caches::scale(&stage, &mut results).await,
+            Scenario::Sites => operators::sites(&stage, &mut results).await,
+            Scenario::Wakes => operators::wakes(&stage, &mut results).await,
+            Scenario::Stay => caches::stay(&stage).await,
+        }?;
+        println!("{}\n{}", results.summary(), results.details());
+        if args.publish {
+            results.publish()?;
+        }
+    }
+    Ok(())
+}

@@ -73,7 +73,8 @@ impl Place {
     }
 
     async fn set_status(&self, site: &Site, deployment: &Deployment) -> kube::Result<Site> {
-        let body = json!({ "apiVersion": Site::api_version(&()), "kind": "Site", "status": site.status_from(deployment) });
+        let body =
+            json!({ "apiVersion": Site::api_version(&()), "kind": "Site", "status": site.status_from(deployment) });
         self.api().patch_status(&site.name_any(), &PatchParams::apply("bench").force(), &Patch::Apply(body)).await
     }
 

@@ -1,0 +1,153 @@
+//! What is measured, the targets, and the tables.
+
+use crate::contestant::{DOWNLOAD, EVENKEEL};
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, fs, path::Path};
+
+/// Less is better in every row.
+pub struct Row {
+    id: &'static str,
+    pub work: &'static str,
+    pub unit: &'static str,
+    target: Target,
+}
+
+enum Target {
+    None,
+    /// This many times less than the best peer.
+    Less(f64),
+    /// At most this many times the best of the contestants whose names begin so.
+    Within(f64, &'static str),
+    AtMost(f64),
+}
+
+macro_rules! rows {
+    ($($id:ident: $work:literal, $unit:literal, $target:expr;)*) => {
+        pub mod rows {
+            use super::{Row, Target::*};
+            $(pub const $id: Row = Row { id: stringify!($id), work: $work, unit: $unit, target: $target };)*
+            pub const ALL: &[Row] = &[$($id),*];
+        }
+    };
+}
+
+rows! {
+    SYNC_MEMORY: "Sync 20,000 Pods: peak memory", "MiB", Less(10.0);
+    SYNC_CPU: "Sync 20,000 Pods: CPU", "s", Less(5.0);
+    SYNC_WALL: "Sync 20,000 Pods: wall time", "s", Within(1.2, "bare download");
+    UNRELATED: "Sync 20,000 Pods that share no workload: peak memory", "MiB", Less(6.0);
+    READ_ONCE: "Sync, then read every Pod once: CPU", "s", Less(2.0);
+    METADATA: "Metadata only: peak memory", "MiB", Less(3.0);
+    UPDATES: "20,000 updates that nobody reads: CPU for each", "µs", Less(3.0);
+    RELISTS: "Peak memory through five relists", "× resting", AtMost(1.3);
+    CHURN: "Peak memory while 10,000 Pods are replaced ten times", "× resting", AtMost(1.3);
+    GET: "Repeated get of one object", "ns", Within(3.0, "kube-runtime");
+    CONVERGE_WRITES: "Converge 2,000 Sites: writes", "a Site", AtMost(3.0);
+    CONVERGE_RUNS: "Converge 2,000 Sites: runs", "a Site", AtMost(1.0);
+    RESTART_WRITES: "Restart over 2,000 settled Sites: writes", "a Site", AtMost(0.0);
+    LATENCY_TAIL: "Change to start of run: p99", "ms", Within(1.0, "kube-runtime");
+    LATENCY_MEDIAN: "Change to start of run: median", "ms", None;
+    SCALE_CPU: "100,000 Pods against 10,000: CPU", "×", AtMost(11.0);
+    SCALE_MEMORY: "100,000 Pods against 10,000: peak memory", "×", AtMost(11.0);
+    WAKE_SMALL: "One change among 1,000 primaries: CPU", "µs", None;
+    WAKE_LARGE: "One change among 10,000 primaries: CPU", "µs", None;
+    WIDGETS_MEMORY: "Sync 20,000 custom resources: peak memory", "MiB", None;
+    WIDGETS_CPU: "Sync 20,000 custom resources: CPU", "s", None;
+    SECRET_METADATA: "Use 1 of 2,000 Secrets of 100 kB, metadata only: peak memory", "MiB", None;
+    SECRETS: "The same with a full cache", "MiB", None;
+    READ_AGAIN: "Read every Pod again: CPU", "ms", None;
+    LIST: "List every Pod: CPU", "ms", None;
+    LIST_MEMORY: "List every Pod: peak memory", "MiB", None;
+}
+
+/// The samples of each contestant in each row.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Results(BTreeMap<String, BTreeMap<String, Vec<f64>>>);
+
+/// To three significant digits.
+pub fn figure(value: f64) -> String {
+    let decimals = if value == 0.0 { 0 } else { (2.0 - value.log10().floor()).clamp(0.0, 3.0) as usize };
+    format!("{value:.decimals$}")
+}
+
+fn median(sorted: &[f64]) -> f64 {
+    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
+}
+
+impl Results {
+    pub fn add(&mut self, row: &Row, contestant: &str, sample: f64) {
+        let samples = self.0.entry(row.id.into()).or_default().entry(contestant.into()).or_default();
+        samples.push((sample * 1e4).round() / 1e4);
+        samples.sort_by(f64::total_cmp);
+    }
+
+    /// Each contestant's median, the best first.
+    pub fn ranking(&self, row: &Row) -> Vec<(&str, f64)> {
+        let contestants = self.0.get(row.id).into_iter().flatten();
+        let mut ranking: Vec<_> = contestants.map(|(name, samples)| (name.as_str(), median(samples))).collect();
+        ranking.sort_by(|a, b| a.1.total_cmp(&b.1));
+        ranking
+    }
+
+    fn spread(&self, row: &Row, contestant: &str) -> String {
+        match self.0.get(row.id).and_then(|row| row.get(contestant)).map_or(&[][..], Vec::as_slice) {
+            samples @ [least, .., most] => {
+                format!("{} ({}–{})", figure(median(samples)), figure(*least), figure(*most))
+            }
+            samples => samples.iter().copied().map(figure).collect(),
+        }
+    }
+
+    fn line(&self, row: &Row) -> Option<String> {
+        let ranking = self.ranking(row);
+        let ours = ranking.iter().find(|(name, _)| *name == EVENKEEL.name)?.1;
+        let peer = ranking.iter().find(|(name, _)| match row.target {
+            Target::Within(_, whom) => name.starts_with(whom),
+            _ => ![EVENKEEL.name, DOWNLOAD.name].contains(name),
+        });
+        let ratio = match peer.map(|(_, theirs)| *theirs) {
+            None => String::new(),
+            Some(theirs) if theirs == ours => "the same".into(),
+            Some(theirs) if theirs > ours => format!("{}× less", figure(theirs / ours)),
+            Some(theirs) => format!("{}× more", figure(ours / theirs)),
+        };
+        let (target, met) = match row.target {
+            Target::None => (String::new(), Some(true)),
+            Target::Less(times) => (format!("{times}× less"), peer.map(|(_, theirs)| ours * times <= *theirs)),
+            Target::Within(times, _) => (format!("within {times}×"), peer.map(|(_, theirs)| ours <= theirs * times)),
+            Target::AtMost(most) => (format!("at most {most}"), Some(ours <= most)),
+        };
+        let peer = peer.map(|(name, _)| format!("{}: {}", name, self.spread(row, name))).unwrap_or_default();
+        let (ours, missed) = (self.spread(row, EVENKEEL.name), if met == Some(false) { ": **missed**" } else { "" });
+        Some(format!("| {} | {} | {ours} | {peer} | {ratio} | {target}{missed} |\n", row.work, row.unit))
+    }
+
+    pub fn summary(&self) -> String {
+        let head = "| Work | Unit | evenkeel | Best peer | Ratio | Target |\n|---|---|---|---|---|---|\n";
+        [head.into()].into_iter().chain(rows::ALL.iter().filter_map(|row| self.line(row))).collect()
+    }
+
+    pub fn details(&self) -> String {
+        let line = |row: &Row| {
+            let all: Vec<_> =
+                self.ranking(row).iter().map(|(name, _)| format!("{name} {}", self.spread(row, name))).collect();
+            (all.len() > 2).then(|| format!("{}, {}: {}\n", row.work, row.unit, all.join("; ")))
+        };
+        rows::ALL.iter().filter_map(line).collect()
+    }
+
+    /// Replaces these rows in the stored results, and draws the table and the chart again.
+    pub fn publish(self) -> Result<()> {
+        const MARK: &str = "<!-- bench/run --publish -->\n";
+        let (stored, page) = (Path::new("bench/results.json"), Path::new("docs/performance.md"));
+        let mut all: Self = if stored.exists() { serde_json::from_slice(&fs::read(stored)?)? } else { Self::default() };
+        all.0.extend(self.0);
+        let lines = all.0.iter().map(|(id, row)| Ok(format!("  {id:?}: {}", serde_json::to_string(row)?)));
+        fs::write(stored, format!("{{\n{}\n}}\n", lines.collect::<Result<Vec<_>>>()?.join(",\n")))?;
+        fs::write(page.with_extension("svg"), crate::chart::draw(&all))?;
+        let text = fs::read_to_string(page)?;
+        let (before, after) = text.split_once(MARK).zip(text.rsplit_once(MARK)).context("the page has no marks")?;
+        Ok(fs::write(page, format!("{}{MARK}\n{}\n{MARK}{}", before.0, all.summary(), after.1))?)
+    }
+}

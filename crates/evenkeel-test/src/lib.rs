@@ -1,7 +1,8 @@
 //! A real Kubernetes control plane and a fault proxy, for testing controllers on Linux and macOS.
 //!
 //! A [`Cluster`] runs etcd and kube-apiserver on loopback. A [`Proxy`] stands between it and the code under test,
-//! counts requests, and holds, cuts or answers those that a [`Match`] selects.
+//! counts requests, and holds, cuts or answers those that a [`Match`] selects. A [`Sweep`] tries such faults at
+//! each of an operator's writes.
 //!
 //! ```no_run
 //! use evenkeel_test::{Cluster, Match, Proxy, Reply};
@@ -52,6 +53,7 @@ mod process;
 mod proxy;
 mod scratch;
 mod settled;
+mod sweep;
 mod tls;
 mod upstream;
 mod wait;
@@ -60,4 +62,5 @@ pub use cluster::{Backup, Cluster, ClusterBuilder, Identity};
 pub use error::Error;
 pub use proxy::{Fault, Match, Proxy, Reply, Request};
 pub use settled::assert_settles;
+pub use sweep::{Scene, Sweep};
 pub use wait::eventually;

@@ -42,20 +42,30 @@ async fn forbid_shrinking(review: Review<Pool>) -> Result<Verdict, Failure> {
     })
 }
 
-/// Converts and labels Machines, and says whether their Pools admit them.
+/// Says whether each Machine's Pool admits it.
+pub fn machines() -> Controller<Machine> {
+    Controller::new("machine", reconcile_machine).reads::<Pool>()
+}
+
+/// Counts each Pool's Machines.
+pub fn pools() -> Controller<Pool> {
+    Controller::new("pool", reconcile_pool).reads::<Machine>()
+}
+
+/// Converts and labels Machines, and runs their controller.
 pub fn machine_operator() -> Operator {
     let versions = Versions::<Machine>::new().version(|old: v1::Machine| Ok(old.into()), |new| Ok(new.into()));
     Operator::new("machine-operator")
         .versions(versions.stored::<v1::Machine>())
         .admission(Admission::mutate("pool-label", label_with_pool))
-        .controller(Controller::new("machine", reconcile_machine).reads::<Pool>())
+        .controller(machines())
 }
 
-/// Converts and validates Pools, and counts their Machines.
+/// Converts and validates Pools, and runs their controller.
 pub fn pool_operator() -> Operator {
     let versions = Versions::<Pool>::new().version(|old: v1::Pool| Ok(old.into()), |new| Ok(new.into()));
     Operator::new("pool-operator")
         .versions(versions.stored::<v1::Pool>())
         .admission(Admission::validate("no-shrinking", forbid_shrinking))
-        .controller(Controller::new("pool", reconcile_pool).reads::<Machine>())
+        .controller(pools())
 }

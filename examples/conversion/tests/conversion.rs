@@ -5,7 +5,7 @@ use evenkeel::{
     Client, Handle, Key, Operator, Options, Patch,
     kube::{CustomResourceExt, ResourceExt},
 };
-use evenkeel_test::{Cluster, Identity, eventually};
+use evenkeel_test::{Cluster, Identity, Scene, Sweep, eventually};
 use serde_json::json;
 use std::{io, net::SocketAddr};
 use tokio::{
@@ -99,4 +99,29 @@ async fn with_the_pool_operator_first() {
 #[tokio::test]
 async fn started_together() {
     both_converge(None).await;
+}
+
+/// Other replicas, which look after another namespace, serve the conversions.
+#[tokio::test]
+async fn each_ends_the_same_under_every_sort_of_fault() {
+    let cluster = Cluster::start().await.unwrap();
+    for operator in [machine_operator(), pool_operator()] {
+        let options = Options::default().config(cluster.config()).namespaces(["default"]).install_crds(true);
+        let options = options.webhook_address(([127, 0, 0, 1], 0).into()).webhook_url("https://127.0.0.1:0");
+        operator.start(options).await.unwrap();
+    }
+    let user = Client::builder("user").config(cluster.config()).connect().await.unwrap();
+    let served = async || user.list::<v1::Pool>().await.ok().zip(user.list::<v1::Machine>().await.ok());
+    eventually("the CRDs", served).await;
+    let scenario = async |scene: &Scene| {
+        let machine = Patch::apply(json!({"spec": {"pool": "small", "cores": 2}}));
+        scene.user().patch::<v1::Machine>(scene.key("one"), machine).await.unwrap();
+        for cores in [1, 4] {
+            let pool = Patch::apply(json!({"spec": {"maxCores": cores}}));
+            scene.user().patch::<v1::Pool>(scene.key("small"), pool).await.unwrap();
+            scene.settle().await;
+        }
+    };
+    let both = || Operator::new("both").controller(conversion::machines()).controller(conversion::pools());
+    Sweep::new(&cluster, both).sample(1).run(scenario).await.unwrap();
 }

@@ -2,7 +2,7 @@
 
 use crd_audit::{CrdAudit, CrdAuditSpec};
 use evenkeel::{Client, Options, Patch};
-use evenkeel_test::{Cluster, Match, Proxy, eventually};
+use evenkeel_test::{Cluster, Match, Proxy, Scene, Sweep, eventually};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use serde_json::{Value, json};
 
@@ -13,6 +13,13 @@ fn version(name: &str, storage: bool, loose: bool) -> Value {
     json!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": schema}})
 }
 
+fn crd(kind: &str, group: &str, loose: bool) -> Crd {
+    let plural = format!("{}s", kind.to_lowercase());
+    let spec = json!({"group": group, "scope": "Cluster", "names": {"kind": kind, "plural": plural},
+        "versions": [version("v1", true, loose)]});
+    serde_json::from_value(json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec})).unwrap()
+}
+
 #[tokio::test]
 async fn it_follows_its_groups_crds_and_fetches_no_other_body() {
     let cluster = Cluster::start().await.unwrap();
@@ -20,11 +27,7 @@ async fn it_follows_its_groups_crds_and_fetches_no_other_body() {
     let proxy = Proxy::start(account.config()).await.unwrap();
     let user = Client::builder("user").config(cluster.config()).connect().await.unwrap();
     let define = async |kind: &str, group: &str, loose| {
-        let plural = format!("{}s", kind.to_lowercase());
-        let spec = json!({"group": group, "scope": "Cluster", "names": {"kind": kind, "plural": plural},
-            "versions": [version("v1", true, loose)]});
-        let crd = json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
-        cluster.install_crd(serde_json::from_value(crd).unwrap()).await.unwrap();
+        cluster.install_crd(crd(kind, group, loose)).await.unwrap();
     };
     let shows = async |audited, findings: &[&str]| {
         eventually(&format!("{audited} CRDs and {findings:?}"), async || {
@@ -53,4 +56,19 @@ async fn it_follows_its_groups_crds_and_fetches_no_other_body() {
 
     assert_eq!(fetches("others.sub.shop.example.com"), 0);
     assert_eq!([Match::list(CRDS), Match::watch(CRDS)].map(|all| proxy.count(all.metadata_only(false))), [0, 0]);
+}
+
+#[tokio::test]
+async fn it_ends_the_same_under_every_sort_of_fault() {
+    let cluster = Cluster::start().await.unwrap();
+    let account = cluster.install_operator(env!("CARGO_BIN_EXE_crd-audit")).await.unwrap();
+    let scenario = async |scene: &Scene| {
+        let group = format!("{}.example.com", scene.namespace());
+        scene.user().create(CrdAudit::new(scene.namespace(), CrdAuditSpec { group: group.clone() })).await.unwrap();
+        for kind in ["Cart", "Order"] {
+            scene.settle().await;
+            scene.user().create(crd(kind, &group, true)).await.unwrap();
+        }
+    };
+    Sweep::new(&cluster, crd_audit::operator).account(&account).sample(1).run(scenario).await.unwrap();
 }

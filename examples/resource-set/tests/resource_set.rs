@@ -1,17 +1,18 @@
 //! The operator as its own ServiceAccount. It sees the whole cluster, so each test has its own.
 
 use evenkeel::{Client, Handle, Key, Object, Options, Patch, kube::ResourceExt};
-use evenkeel_test::{Cluster, Match, Proxy, eventually};
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, ServiceAccount};
+use evenkeel_test::{Cluster, Match, Proxy, Scene, Sweep, eventually};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Secret, ServiceAccount};
 use resource_set::ResourceSet;
 use serde_json::{Value, json};
+use std::io::{Read, Write};
 
 const SETTINGS: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {colour: red}}\n";
 const ROBOT: &str = "---\napiVersion: v1\nkind: ServiceAccount\nmetadata:\n  name: robot\n";
 const LOGIN: &str = "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {password: hunter2}}";
 
 struct Rig {
-    _cluster: Cluster,
+    cluster: Cluster,
     proxy: Proxy,
     user: Client,
     operator: Handle,
@@ -25,7 +26,7 @@ impl Rig {
         let proxy = Proxy::start(account.config()).await.unwrap();
         let user = Client::builder("user").config(cluster.config()).connect().await.unwrap();
         let operator = resource_set::operator().start(Options::default().config(proxy.config())).await.unwrap();
-        let rig = Self { _cluster: cluster, proxy, user, operator };
+        let rig = Self { cluster, proxy, user, operator };
         rig.label("north", "yes").await;
         let sources = [("ConfigMap", "public"), ("Secret", "private")]
             .map(|(kind, name)| json!({"kind": kind, "namespace": "default", "name": name}));
@@ -138,4 +139,71 @@ async fn a_bad_manifest_is_reported_without_being_quoted_and_deletes_nothing() {
     // As an editor on Windows saves it.
     rig.private(&format!("\u{feff}{LOGIN}\n{ROBOT}---\n").replace('\n', "\r\n")).await;
     rig.says("Applied", "3 in each").await;
+}
+
+#[tokio::test]
+async fn it_ends_the_same_under_every_sort_of_fault() {
+    let cluster = Cluster::start().await.unwrap();
+    let account = cluster.install_operator(env!("CARGO_BIN_EXE_resource-set")).await.unwrap();
+    let scenario = async |scene: &Scene| {
+        let (user, here) = (scene.user(), scene.namespace());
+        let spec = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": here}},
+            "sources": [{"kind": "Secret", "namespace": here, "name": "source"}]});
+        user.patch::<ResourceSet>(here, Patch::apply(json!({"spec": spec}))).await.unwrap();
+        for manifests in [format!("{SETTINGS}{ROBOT}"), format!("{LOGIN}\n{ROBOT}")] {
+            scene.settle().await;
+            let source = Patch::apply(json!({"stringData": {"all.yaml": manifests}}));
+            user.patch::<Secret>(scene.key("source"), source).await.unwrap();
+        }
+    };
+    Sweep::new(&cluster, resource_set::operator).account(&account).sample(1).run(scenario).await.unwrap();
+}
+
+#[tokio::test]
+async fn no_secret_value_or_token_reaches_a_log_at_any_level_a_metric_an_event_or_the_page() {
+    let (rig, log) = (Rig::new().await, tempfile::NamedTempFile::new().unwrap());
+    rig.operator.stop().await.unwrap();
+    let account = rig.cluster.service_account("resource-set-system", "resource-set").await.unwrap();
+    let mut program = tokio::process::Command::new(env!("CARGO_BIN_EXE_resource-set"));
+    program.env_clear().env("RUST_LOG", "trace").arg("--kubeconfig").arg(account.kubeconfig());
+    program.args([
+        "--health-probe-bind-address=0",
+        "--metrics-bind-address=127.0.0.1:0",
+        "--debug-bind-address=127.0.0.1:0",
+    ]);
+    let _running = program.stderr(log.reopen().unwrap()).kill_on_drop(true).spawn().unwrap();
+
+    rig.public(SETTINGS).await;
+    let mut marks = vec!["hunter2".to_owned(), "aHVudGVy".into(), account.token().into()];
+    let malformed_login = "type: kubernetes.io/dockerconfigjson, stringData: {.dockerconfigjson";
+    for (manifest, reason) in [
+        (LOGIN.into(), "Applied"),
+        (LOGIN.replace("stringData: {password", malformed_login), "Refused"),
+        (LOGIN.replace("hunter2", "hunter2-again"), "Applied"),
+        (LOGIN.replace("stringData: {password: hunter2", "data: {password: hunter2!"), "Refused"),
+        (LOGIN.into(), "Applied"),
+        (LOGIN.replace("hunter2", "[hunter2]"), "Refused"),
+    ] {
+        rig.private(&manifest).await;
+        rig.says(reason, "").await;
+        let source = rig.user.get::<Secret>(Key::new("default", "private")).await.unwrap();
+        marks.push(json!(source.as_deref())["data"]["all.yaml"].as_str().unwrap().into());
+    }
+
+    let events = async || Some(rig.user.list::<Event>().await.unwrap()).filter(|events| !events.is_empty());
+    let events = format!("{:?}", Vec::from_iter(eventually("an Event", events).await));
+    let log = std::fs::read_to_string(log.path()).unwrap();
+    let get = |server: &str, path: &str| {
+        let address = log.split(&format!("the {server} server is listening address=")).nth(1).unwrap().lines().next();
+        let (mut stream, mut answer) = (std::net::TcpStream::connect(address.unwrap()).unwrap(), String::new());
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+        stream.read_to_string(&mut answer).unwrap();
+        answer
+    };
+    let page = get("debug", "/api/object?controller=resource-set&object=base");
+    assert!(log.contains("TRACE") && page.contains("data.password"), "{page}");
+    for text in [&log, &events, &page, &get("debug", "/"), &get("metrics", "/metrics")] {
+        let leak = text.lines().find(|line| marks.iter().any(|mark| line.contains(mark)));
+        assert_eq!(leak, None);
+    }
 }

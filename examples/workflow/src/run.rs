@@ -6,6 +6,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use serde_json::json;
 use std::time::Duration;
 
+const FINALIZER: &str = "examples.evenkeel.dev/unrecorded-step";
+
 pub async fn to_its_end(operator: &Handle, workflow: &Workflow) -> Result<(), Failure> {
     let (client, status) = (operator.client(), workflow.status.clone().unwrap_or_default());
     if status.phase != Phase::Running {
@@ -19,14 +21,19 @@ pub async fn to_its_end(operator: &Handle, workflow: &Workflow) -> Result<(), Fa
             let defaults = Key::new(key.namespace().unwrap_or_default(), "workflow-defaults");
             let defaults = persist(|| client.get::<ConfigMap>(&defaults).freshness(Freshness::Any)).await?;
             let pod = pod_for(workflow, step, &key, defaults.as_deref())?;
-            // The record comes first. A crash between the two then fails the step, and can never repeat it.
-            record(client, workflow, Phase::Running, number, format!("step {number} is running")).await?;
             match persist(|| client.create(pod.clone())).await {
-                Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                Err(error) if error.kind() == ErrorKind::Invalid => {
                     return Ok(fail(format!("could not start: {error}")).await?);
                 }
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
                 _ => {}
             }
+        }
+        // Until the start is on record, the Pod is the only proof of it, and its finalizer keeps it.
+        let recorded = record(client, workflow, Phase::Running, number, format!("step {number} is running")).await;
+        match persist(|| client.patch::<Pod>(&key, release())).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            _ => recorded?,
         }
         // Failing a Workflow for a missing Pod cannot be undone, so this read goes to the source.
         persist(|| client.get::<Pod>(&key).freshness(Freshness::Latest)).await?;
@@ -73,6 +80,10 @@ async fn persist<T, Call: IntoFuture<Output = Result<T, Error>>>(call: impl Fn()
     }
 }
 
+fn release() -> Patch {
+    Patch::strategic(json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}))
+}
+
 /// The UID keeps the Pods of an earlier Workflow of this name apart.
 fn pod_key(workflow: &Workflow, number: u32) -> Key {
     let stem = format!("{:.40}", workflow.name_any().replace('.', "-"));
@@ -90,6 +101,7 @@ fn pod_for(workflow: &Workflow, step: &Step, key: &Key, defaults: Option<&Config
             "namespace": key.namespace(),
             "name": key.name(),
             "labels": {LABEL: ""},
+            "finalizers": [FINALIZER],
             "ownerReferences": [workflow.controller_owner_ref(&())],
         },
         "spec": {

@@ -1,7 +1,7 @@
 //! The operator as its own ServiceAccount. The tests play the kubelet.
 
 use evenkeel::{Client, Handle, Key, Options, Patch, kube::ResourceExt};
-use evenkeel_test::{Cluster, Match, Proxy, eventually};
+use evenkeel_test::{Cluster, Match, Proxy, Scene, Sweep, eventually};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use serde_json::json;
 use std::sync::Arc;
@@ -37,7 +37,13 @@ impl Rig {
     async fn pod(&self, workflow: &str, step: usize) -> Arc<Pod> {
         let is_it = |name: String| name.starts_with(&format!("{workflow}-")) && name.ends_with(&format!("-{step}"));
         eventually(&format!("step {step} of {workflow}"), async || {
-            self.user.list::<Pod>().namespace(&self.namespace).await.ok()?.into_iter().find(|pod| is_it(pod.name_any()))
+            self.user
+                .list::<Pod>()
+                .namespace(&self.namespace)
+                .await
+                .ok()?
+                .into_iter()
+                .find(|pod| is_it(pod.name_any()) && pod.finalizers().is_empty())
         })
         .await
     }
@@ -127,4 +133,22 @@ async fn it_finishes_through_an_expired_version_restarts_and_a_lost_response_and
     rig.end("flow", 4, "Succeeded").await;
     assert_eq!(rig.outcome("flow").await.phase, Phase::Succeeded);
     assert_eq!(rig.user.list::<Pod>().namespace(&rig.namespace).await.unwrap().len(), 3);
+}
+
+#[tokio::test]
+async fn it_ends_the_same_under_every_sort_of_fault() {
+    let cluster = Cluster::start().await.unwrap();
+    let account = cluster.install_operator(env!("CARGO_BIN_EXE_workflow")).await.unwrap();
+    let scenario = async |scene: &Scene| {
+        let spec = Patch::apply(json!({"spec": {"steps": [{"image": "one"}, {"image": "two"}]}}));
+        scene.user().patch::<Workflow>(scene.key("flow"), spec).await.unwrap();
+        for step in 0..2 {
+            let pods =
+                async || scene.user().list::<Pod>().namespace(scene.namespace()).await.ok()?.into_iter().nth(step);
+            let (pod, ended) =
+                (eventually("a Pod", pods).await, Patch::apply(json!({"status": {"phase": "Succeeded"}})));
+            scene.user().patch::<Pod>(Key::of(&*pod), ended).status().force(true).await.unwrap();
+        }
+    };
+    Sweep::new(&cluster, workflow::operator).account(&account).sample(1).run(scenario).await.unwrap();
 }

@@ -109,13 +109,15 @@ impl Running {
         self.process.wait().unwrap().code()
     }
 
-    /// Each server, and each operator, has a path in the temporary directory among its arguments.
+    /// Each server works in the temporary directory, and each operator has a path there among its arguments.
     pub fn processes(&self) -> usize {
-        let all = Command::new("ps").args(["-A", "-ww", "-o", "args="]).output().unwrap().stdout;
-        String::from_utf8_lossy(&all)
-            .lines()
-            .filter(|line| line.contains(self.scratch.path().to_str().unwrap()))
-            .count()
+        let is_ours = |process: &&PathBuf| {
+            let arguments =
+                String::from_utf8_lossy(&fs::read(process.join("cmdline")).unwrap_or_default()).into_owned();
+            fs::read_link(process.join("cwd")).is_ok_and(|place| place.starts_with(self.scratch.path()))
+                || arguments.contains(self.scratch.path().to_str().unwrap())
+        };
+        entries(Path::new("/proc")).iter().filter(is_ours).count()
     }
 }
 

@@ -7,4 +7,5 @@ mod faults;
 mod lifetime;
 mod requests;
 mod support;
+mod sweep;
 mod watches;

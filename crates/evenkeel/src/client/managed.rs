@@ -185,3 +185,29 @@ fn equal(intent: &Value, stored: &Value, path: Path, quantities: Option<&Quantit
         _ => same_scalar(intent, stored),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn fuzzing_never_panics_and_never_skips_a_changed_value() {
+        let intent = |size| json!({"spec": {"size": size, "ports": [{"port": 80}], "tags": ["a"]}});
+        let ports = json!({r#"k:{"port":80}"#: {".": {}, "f:port": {}}});
+        let fields = json!({"f:spec": {"f:size": {}, "f:tags": {r#"v:"a""#: {}}, "f:ports": ports}});
+        let mut stored = intent(1);
+        let entry = json!({"manager": "m", "operation": "Apply", "apiVersion": "v1", "fieldsV1": fields});
+        stored["metadata"] = json!({"managedFields": [entry]});
+        assert!(Owned::by(&stored, "m", false, "v1").unwrap().satisfies(&intent(1), None));
+        crate::model::seeds::fuzz(&[stored.to_string().as_bytes()], |bytes| {
+            let Ok(stored) = serde_json::from_slice::<Value>(bytes) else { return };
+            other_manager(&stored, "us", &["spec".into(), "size".into()]);
+            for size in [1, 2] {
+                let skipped =
+                    Owned::by(&stored, "m", false, "v1").is_some_and(|owned| owned.satisfies(&intent(size), None));
+                assert!(!skipped || stored["spec"]["size"].as_f64() == Some(size.into()), "{stored}");
+            }
+        });
+    }
+}

@@ -81,5 +81,6 @@ metrics! {
     echoes: Counter = Counter::default, "evenkeel_echoes_dropped", "Changes that did not wake the run that made them";
     skipped_applies: Counter = Counter::default, "evenkeel_applies_skipped", "Applies that would have changed nothing";
     slowed: Gauge = Gauge::default, "evenkeel_objects_slowed", "Objects held back because their runs keep writing";
+    tasks: Gauge = Gauge::default, "evenkeel_tasks", "Tasks alive on the operator's tokio runtime";
     oldest_wait: Gauge = Gauge::default, "evenkeel_queue_oldest_wait_seconds", "Longest present wait for a worker";
 }

@@ -4,6 +4,8 @@ pub(crate) mod backoff;
 pub(crate) mod call;
 pub(crate) mod error;
 pub(crate) mod fields;
+#[cfg(test)]
+mod fuzzing;
 pub(crate) mod json;
 pub(crate) mod key;
 pub(crate) mod kind;

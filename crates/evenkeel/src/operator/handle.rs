@@ -5,7 +5,7 @@ use crate::{
         Client,
         connection::{Connection, Fence, View},
     },
-    model::{Call, Error, ErrorKind, Result},
+    model::{Call, Error, ErrorKind, Result, metrics::series},
 };
 use std::{
     fmt,
@@ -35,6 +35,7 @@ pub(super) struct Process {
     pub views: Vec<Arc<View>>,
     /// `None` without an election.
     pub fence: Option<Arc<Fence>>,
+    pub runtime: tokio::runtime::Handle,
     pub stop: CancellationToken,
     pub phase: watch::Sender<Phase>,
     #[cfg(feature = "servers")]
@@ -51,6 +52,8 @@ pub(super) enum Phase {
 impl Process {
     pub fn metrics(&self) -> String {
         self.connection.caches().iter().for_each(|cache| drop(cache.status()));
+        let tasks = series(&self.connection.transport.metrics.tasks, &[("name", &self.name)]);
+        tasks.set(self.runtime.metrics().num_alive_tasks() as f64);
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.connection.transport.metrics.registry);

@@ -241,7 +241,6 @@ impl ProtobufList {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::prelude::*;
 
     fn split(encoding: Encoding, bytes: &[u8], chunk: usize) -> Result<(Vec<Vec<u8>>, Page)> {
         let (mut items, mut found) = (Items::new(encoding), Vec::new());
@@ -272,6 +271,14 @@ mod tests {
     }
 
     #[test]
+    fn fuzzing_never_panics_and_chunking_never_matters() {
+        for (encoding, sample) in [(Encoding::Json, JSON), (Encoding::Protobuf, PROTOBUF)] {
+            let split = |bytes: &[u8], chunk| split(encoding, bytes, chunk).ok();
+            crate::model::seeds::fuzz(&[sample], |bytes| assert_eq!(split(bytes, 3), split(bytes, usize::MAX)));
+        }
+    }
+
+    #[test]
     fn a_list_that_is_cut_short_is_an_error() {
         for (encoding, bytes) in [(Encoding::Json, JSON), (Encoding::Protobuf, PROTOBUF)] {
             for length in 0..bytes.len() {
@@ -279,17 +286,5 @@ mod tests {
             }
         }
         assert!(split(Encoding::Json, br#"{"kind":"Status","metadata":{}}"#, 7).is_err());
-    }
-
-    proptest! {
-        #[test]
-        fn corrupt_lists_never_panic_and_chunking_never_matters(at in 0..200_usize, byte: u8, chunk in 1..9_usize) {
-            for (encoding, bytes) in [(Encoding::Json, JSON), (Encoding::Protobuf, PROTOBUF)] {
-                let mut bytes = bytes.to_vec();
-                let at = at % bytes.len();
-                bytes[at] = byte;
-                prop_assert_eq!(split(encoding, &bytes, chunk).ok(), split(encoding, &bytes, 1000).ok());
-            }
-        }
     }
 }

@@ -3,6 +3,8 @@
 pub(crate) mod config;
 pub(crate) mod decode;
 pub(crate) mod events;
+#[cfg(test)]
+mod fuzzing;
 pub(crate) mod head;
 pub(crate) mod items;
 pub(crate) mod request;

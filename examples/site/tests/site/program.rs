@@ -1,6 +1,9 @@
 //! The program as a script meets it: its messages, its signals, its exit status and what it prints.
 
-use crate::support::{PROGRAM, Rig, account, printed};
+use crate::{
+    process::Program,
+    support::{Rig, account, printed},
+};
 use evenkeel::{Client, Key, Patch};
 use evenkeel_test::{Cluster, Match, eventually};
 use k8s_openapi::api::{
@@ -10,52 +13,7 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, json};
 use site_operator::SiteSpec;
-use std::{
-    fs,
-    path::Path,
-    process::{Child, Command},
-};
-
-/// A running operator, with no servers unless its arguments ask for them.
-struct Program {
-    child: Child,
-    log: tempfile::NamedTempFile,
-}
-
-impl Program {
-    fn start(kubeconfig: &Path, args: &[&str]) -> Self {
-        let log = tempfile::NamedTempFile::new().unwrap();
-        let mut command = Command::new(PROGRAM);
-        command.env_clear().args(["--health-probe-bind-address=0", "--metrics-bind-address=0", "--kubeconfig"]);
-        Self { child: command.arg(kubeconfig).args(args).stderr(log.reopen().unwrap()).spawn().unwrap(), log }
-    }
-
-    fn log(&self) -> String {
-        fs::read_to_string(self.log.path()).unwrap()
-    }
-
-    async fn says(&self, text: &str) {
-        eventually(text, async || self.log().contains(text).then_some(())).await;
-    }
-
-    fn signal(&self, name: &str) {
-        assert!(Command::new("kill").args(["-s", name, &self.child.id().to_string()]).status().unwrap().success());
-    }
-
-    /// The exit status, and the last line of the log.
-    async fn end(&mut self) -> (i32, String) {
-        let status = eventually("the exit", async || self.child.try_wait().unwrap()).await;
-        assert!(!self.log().contains("panicked"), "{}", self.log());
-        (status.code().unwrap(), self.log().lines().last().unwrap_or_default().into())
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
+use std::{fs, path::Path};
 
 /// A kubeconfig of a loopback port on which nothing listens.
 fn unreachable() -> tempfile::NamedTempFile {

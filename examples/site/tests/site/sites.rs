@@ -1,9 +1,12 @@
 //! What becomes of a Site, and what it costs.
 
-use crate::support::{Rig, metric};
+use crate::support::{PROGRAM, Rig, metric};
 use evenkeel::{Client, Key, Patch, Trigger};
-use evenkeel_test::{Match, assert_settles, eventually};
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
+use evenkeel_test::{Cluster, Match, Scene, Sweep, assert_settles, eventually};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Service},
+};
 use serde_json::json;
 use site_operator::{Site, SiteSpec};
 
@@ -132,4 +135,21 @@ async fn a_second_run_writes_nothing() {
     let client = Client::builder("site-operator").config(rig.proxy.config()).connect().await.unwrap();
     assert_settles(&site_operator::controller(), &client, rig.key("shop")).await;
     assert_eq!(rig.proxy.count(Match::writes()), 3);
+}
+
+#[tokio::test]
+async fn it_ends_the_same_under_every_sort_of_fault() {
+    let cluster = Cluster::start().await.unwrap();
+    let account = cluster.install_operator(PROGRAM).await.unwrap();
+    let scenario = async |scene: &Scene| {
+        let user = scene.user();
+        user.patch::<Site>(scene.key("shop"), Patch::apply(json!({"spec": {"content": "pages"}}))).await.unwrap();
+        for page in ["one", "two"] {
+            scene.settle().await;
+            user.patch::<ConfigMap>(scene.key("pages"), Patch::apply(json!({"data": {"page": page}}))).await.unwrap();
+        }
+        scene.settle().await;
+        user.delete::<Service>(scene.key("shop")).await.unwrap();
+    };
+    Sweep::new(&cluster, site_operator::operator).account(&account).sample(1).run(scenario).await.unwrap();
 }

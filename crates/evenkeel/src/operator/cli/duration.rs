@@ -49,6 +49,13 @@ mod tests {
         }
     }
 
+    #[test]
+    fn fuzzing_never_panics() {
+        crate::model::seeds::fuzz(&[b"1h2m3.5s", "+.5µs".as_bytes(), b"0"], |bytes| {
+            drop(parse(&String::from_utf8_lossy(bytes)))
+        });
+    }
+
     proptest::proptest! {
         #[test]
         fn parts_add_up_and_no_text_panics(a in "[0-9.]{0,22}[nuµmsh]{0,2}", b in "[0-9]{1,5}m?s") {

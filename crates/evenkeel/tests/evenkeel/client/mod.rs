@@ -11,6 +11,7 @@ mod freshness;
 mod healing;
 pub mod helpers;
 mod history;
+mod limits;
 mod metadata;
 mod overlay;
 mod reads;

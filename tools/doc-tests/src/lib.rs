@@ -1,0 +1,20 @@
+//! Each Rust block of these pages is a doctest. The tutorial is followed by the tests of `evenkeel-cli`.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "README.md",
+    consistency: "docs/consistency.md",
+    controllers: "docs/controllers.md",
+    migrating: "docs/migrating.md",
+    operating: "docs/operating.md",
+    performance: "docs/performance.md",
+    testing: "docs/testing.md",
+    webhooks: "docs/webhooks.md",
+}

@@ -18,8 +18,11 @@ const GETS: usize = 2_000_000;
 
 async fn fill_pods(stage: &Stage, pods: impl Iterator<Item = Value>, truth: &mut Truth) -> Result<()> {
     stage.fill("pods", "/api/v1/pods", pods, truth).await?;
-    // The first list after a fill is slower, whoever makes it.
-    stage.run(DOWNLOAD, &["pods"], None).await.map(drop)
+    // The first lists after a fill are slower, whoever makes them.
+    for _ in 0..2 {
+        stage.run(DOWNLOAD, &["pods"], None).await?;
+    }
+    Ok(())
 }
 
 async fn with_pods(stage: &Stage, count: usize, replicas: usize) -> Result<Truth> {
@@ -43,12 +46,12 @@ pub async fn pods(stage: &Stage, results: &mut Results) -> Result<()> {
         let mut running = stage.run(contestant, &["pods"], None).await?;
         let (name, cpu) = (contestant.name, running.cpu()?);
         results.add(&rows::SYNC_WALL, name, running.wall);
+        results.add(&rows::SYNC_CPU, name, cpu);
         if contestant == DOWNLOAD {
             ensure!(running.ask("count").await? == truth.0.len() as u64, "the download lacks Pods");
             continue;
         }
         results.add(&rows::SYNC_MEMORY, name, running.peak()?);
-        results.add(&rows::SYNC_CPU, name, cpu);
         results.add(&rows::READ_ONCE, name, cpu + running.verify(stage, &truth, false).await?);
         results.add(&rows::READ_AGAIN, name, 1e3 * running.timed("read", truth.digest(false)).await?);
         let gets = running.timed(&format!("get {first} {GETS}"), *fingerprint).await?;

@@ -57,7 +57,7 @@ impl Decoder {
 
     /// A failure is logged and counted once for each version of an object.
     pub fn read<T: Object>(&self, record: &Record) -> Result<Arc<T>> {
-        if let Some(object) = record.memo().get() {
+        if let Some(object) = record.remembered() {
             return Ok(object);
         }
         let object = Arc::new(record.decode_object::<T>(&self.kind).inspect_err(|error| {
@@ -66,7 +66,10 @@ impl Decoder {
                 tracing::warn!("{error}");
             }
         })?);
-        self.remember(record, object.clone(), record.wire_len());
+        // Most versions are read once. To keep those would only push out the others, and keep the heap cold.
+        if record.note_read() {
+            self.remember(record, object.clone(), record.wire_len());
+        }
         Ok(object)
     }
 

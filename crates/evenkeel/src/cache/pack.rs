@@ -14,18 +14,27 @@ use std::{
 /// An object's wire bytes.
 pub(crate) struct Packed {
     bytes: Box<[u8]>,
-    /// The dictionary and the unpacked length. `None` if `bytes` is not compressed.
+    /// The dictionary and the unpacked length. `None` if `bytes` is not compressed. If `bytes` is empty, the dictionary
+    /// is the object itself, which is how one that others are compressed against is held.
     base: Option<(Arc<Packed>, usize)>,
 }
 
 impl Packed {
-    pub fn plain(bytes: Vec<u8>) -> Arc<Self> {
-        Arc::new(Self { bytes: bytes.into(), base: None })
+    pub fn plain(bytes: Vec<u8>) -> Self {
+        Self { bytes: bytes.into(), base: None }
+    }
+
+    /// Makes it a dictionary, which lives while the first result or anything that is compressed against it does.
+    fn share(self) -> (Self, Weak<Self>) {
+        let (length, shared) = (self.unpacked_len(), Arc::new(self));
+        let dictionary = Arc::downgrade(&shared);
+        (Self { bytes: Box::default(), base: Some((shared, length)) }, dictionary)
     }
 
     pub fn unpack(&self) -> Cow<'_, [u8]> {
         match &self.base {
             None => Cow::Borrowed(&self.bytes),
+            Some((base, _)) if self.bytes.is_empty() => base.unpack(),
             // These bytes never left the process. If they were corrupt, the object would read as undecodable.
             Some((base, length)) => {
                 block::decompress_with_dict(&self.bytes, *length, &base.unpack()).unwrap_or_default().into()
@@ -37,10 +46,10 @@ impl Packed {
         self.base.as_ref().map_or(self.bytes.len(), |(_, length)| *length)
     }
 
-    /// The memory held, with a fair share of what is shared.
-    pub fn bytes(self: &Arc<Self>) -> f64 {
-        let own = (self.bytes.len() + size_of::<Self>()) as f64;
-        (own + self.base.as_ref().map_or(0.0, |(base, _)| base.bytes())) / Arc::strong_count(self) as f64
+    /// The memory that it points to, with a fair share of what is shared.
+    pub fn bytes(&self) -> f64 {
+        let share = |base: &Arc<Self>| (size_of::<Self>() as f64 + base.bytes()) / Arc::strong_count(base) as f64;
+        self.bytes.len() as f64 + self.base.as_ref().map_or(0.0, |(base, _)| share(base))
     }
 }
 
@@ -61,7 +70,7 @@ pub(crate) struct Packer {
 }
 
 impl Packer {
-    pub fn pack(&mut self, key: &Key, family: Option<u64>, bytes: &[u8]) -> Arc<Packed> {
+    pub fn pack(&mut self, key: &Key, family: Option<u64>, bytes: &[u8]) -> Packed {
         let Some(family) = family else { return self.against_exemplar(bytes) };
         let key = digest(key);
         // An elder's own update takes its place. Otherwise an only child would keep its past for ever.
@@ -76,19 +85,19 @@ impl Packer {
                 return packed;
             }
         }
-        let packed = self.against_exemplar(bytes);
+        let (packed, elder) = self.against_exemplar(bytes).share();
         if self.elders.len() >= self.sweep_at {
             self.elders.retain(|_, (elder, _)| elder.strong_count() > 0);
             self.sweep_at = 64 + self.elders.len() * 5 / 4;
         }
-        self.elders.insert(family, (Arc::downgrade(&packed), key));
+        self.elders.insert(family, (elder, key));
         packed
     }
 
-    fn against_exemplar(&mut self, bytes: &[u8]) -> Arc<Packed> {
+    fn against_exemplar(&mut self, bytes: &[u8]) -> Packed {
         let Some(exemplar) = self.exemplar.upgrade().filter(|_| self.poor_results < PATIENCE) else {
-            let packed = Packed::plain(bytes.to_vec());
-            (self.exemplar, self.poor_results) = (Arc::downgrade(&packed), 0);
+            let (packed, exemplar) = Packed::plain(bytes.to_vec()).share();
+            (self.exemplar, self.poor_results) = (exemplar, 0);
             return packed;
         };
         let packed = compress(bytes, &exemplar.bytes, exemplar.clone(), &mut self.scratch);
@@ -97,14 +106,14 @@ impl Packer {
     }
 }
 
-fn compress(bytes: &[u8], dictionary: &[u8], base: Arc<Packed>, scratch: &mut Vec<u8>) -> Arc<Packed> {
+fn compress(bytes: &[u8], dictionary: &[u8], base: Arc<Packed>, scratch: &mut Vec<u8>) -> Packed {
     let room = block::get_maximum_output_size(bytes.len());
     if scratch.len() < room {
         scratch.resize(room, 0);
     }
     match block::compress_into_with_dict(bytes, scratch, dictionary) {
         Ok(length) if length < bytes.len() => {
-            Arc::new(Packed { bytes: scratch[..length].into(), base: Some((base, bytes.len())) })
+            Packed { bytes: scratch[..length].into(), base: Some((base, bytes.len())) }
         }
         _ => Packed::plain(bytes.to_vec()),
     }
@@ -136,7 +145,7 @@ mod tests {
         let mut packer = Packer::default();
         let first = packer.pack(&"a".into(), Some(1), &noise(1, 999));
         let second = packer.pack(&"b".into(), Some(1), &noise(1, 1000));
-        let dictionary = Arc::downgrade(&first);
+        let dictionary = packer.exemplar.clone();
         drop(first);
         assert_eq!(second.unpack(), noise(1, 1000));
         drop(second);

@@ -14,17 +14,21 @@ use serde::de::DeserializeOwned;
 use std::{
     borrow::Cow,
     ops::Deref,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 /// One version of one object: its head, and its wire bytes, which are decoded only when somebody reads them.
 pub(crate) struct Record {
     head: Head,
-    body: Arc<Packed>,
+    body: Packed,
     format: Format,
     /// Of the wire bytes. One version can name two contents, after a restore or a change to a CRD's defaults.
     digest: u64,
     memo: OnceLock<Arc<Memo>>,
+    was_read: AtomicBool,
 }
 
 /// An object as it arrived, with its head read.
@@ -71,8 +75,8 @@ impl<'a> Arrival<'a> {
 }
 
 impl Record {
-    fn new(head: Head, body: Arc<Packed>, format: Format, digest: u64) -> Arc<Self> {
-        Arc::new(Self { head, body, format, digest, memo: OnceLock::new() })
+    fn new(head: Head, body: Packed, format: Format, digest: u64) -> Arc<Self> {
+        Arc::new(Self { head, body, format, digest, memo: OnceLock::new(), was_read: AtomicBool::new(false) })
     }
 
     /// A response. It is not compressed, because the watch will soon replace it.
@@ -120,6 +124,15 @@ impl Record {
 
     pub(super) fn memo(&self) -> &Arc<Memo> {
         self.memo.get_or_init(Arc::default)
+    }
+
+    pub(super) fn remembered<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
+        self.memo.get()?.get()
+    }
+
+    /// Notes a read, and says whether there was an earlier one.
+    pub(super) fn note_read(&self) -> bool {
+        self.was_read.swap(true, Relaxed)
     }
 
     /// Keeps what was decoded or fetched for another copy of this version.

@@ -1,8 +1,15 @@
 //! A cache as its readers share it: one store for each watched namespace, with indexes, listeners and waiters.
 
-use super::{Query, Record, Step, health::Health, index::IndexTable, memo::Decoder, store::Store, watch::Spec};
+use super::{
+    Query, Record, Step,
+    health::Health,
+    index::IndexTable,
+    memo::Decoder,
+    store::{Store, Table},
+    watch::Spec,
+};
 use crate::{
-    model::{Error, ErrorKind, HashMap, Key, Kind, Result, metrics::series},
+    model::{Error, ErrorKind, HashMap, Key, Kind, Result, Version, metrics::series},
     wire::transport::Transport,
 };
 use parking_lot::Mutex;
@@ -182,6 +189,14 @@ impl Cache {
         let result = change(&mut state.shards[at], &mut steps);
         state.publish(&steps);
         result
+    }
+
+    /// Takes a shard's first list without making a step for each object, if nobody would hear them. Otherwise it gives
+    /// the list back.
+    pub(super) fn load(&self, at: usize, listed: Table, version: &Version) -> Option<Table> {
+        let mut state = self.state.lock();
+        let unheard = state.listeners.is_empty() && state.waiters.is_empty() && state.indexes.is_empty();
+        if unheard { state.shards[at].store.load(listed, version) } else { Some(listed) }
     }
 
     /// How many objects there are, and the bytes that they take.

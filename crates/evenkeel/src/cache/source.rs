@@ -211,15 +211,16 @@ impl Source {
             tracing::warn!(cache = %self.cache.spec, "the cluster went back in time, as after a restore; following it");
         }
         let now = Instant::now();
+        let listed = self.cache.load(self.shard, listed, &version);
         self.update(|shard, steps| {
-            if shard.store.position().is_some() {
-                self.relists.inc();
-            }
-            if older {
-                shard.health.reset = Some(now);
-                shard.store.reset(listed, version, steps);
-            } else {
-                shard.store.relist(listed, version, steps);
+            self.relists.inc_by((listed.is_some() && shard.store.position().is_some()).into());
+            match listed {
+                Some(listed) if older => {
+                    shard.health.reset = Some(now);
+                    shard.store.reset(listed, version, steps);
+                }
+                Some(listed) => shard.store.relist(listed, version, steps),
+                None => {}
             }
             if consistent {
                 shard.store.resolve(None, before.doubts_raised);

@@ -194,6 +194,16 @@ impl Store {
         }
     }
 
+    /// Takes a list without making steps, if it is the first thing known. Otherwise it gives the list back.
+    pub fn load(&mut self, listed: Table, version: &Version) -> Option<Table> {
+        if self.position.is_some() || !self.overlay.is_empty() {
+            return Some(listed);
+        }
+        self.watched = listed;
+        self.move_to(version.clone());
+        None
+    }
+
     /// Follows a cluster that was restored from a backup. Every remembered version is void.
     pub fn reset(&mut self, listed: Table, version: Version, steps: &mut Vec<Step>) {
         self.replace(listed, version, true, steps);

@@ -65,9 +65,9 @@ pub(crate) fn check_segment(what: &str, text: &str) -> Result<()> {
                 text.len()
             )));
         }
-        _ if text.bytes().any(|byte| byte == b'/') => "holds '/'; give a namespace with `Key::new(namespace, name)`",
-        _ if text.bytes().any(|byte| byte == b'%') => "holds '%'",
-        _ => return Ok(()),
+        _ if memchr::memchr2(b'/', b'%', text.as_bytes()).is_none() => return Ok(()),
+        _ if text.contains('/') => "holds '/'; give a namespace with `Key::new(namespace, name)`",
+        _ => "holds '%'",
     };
     Err(Error::invalid(format!("the {what} {text:?} is not valid: it {fault}")))
 }

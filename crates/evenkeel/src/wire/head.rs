@@ -1,11 +1,11 @@
 //! The little that evenkeel needs to know of every object, read without decoding the rest.
 
 use super::malformed;
-use crate::model::{Key, Kind, Result, Selector, Version, digest, kind::split_api_version};
+use crate::model::{HashSet, Key, Kind, Result, Selector, Version, digest, kind::split_api_version};
 use evenkeel_protobuf::{Fields, Wire};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use std::{borrow::Cow, collections::BTreeMap, ops::Range};
+use std::{borrow::Cow, collections::BTreeMap, ops::Range, sync::Arc};
 
 /// An object's identity, labels and controller.
 #[derive(Debug)]
@@ -13,8 +13,38 @@ pub(crate) struct Head {
     pub key: Key,
     pub version: Version,
     pub terminating: bool,
-    /// The UID, the controller's group, kind, name and UID, then each label's key and value. Each ends with a NUL.
-    text: Box<str>,
+    uid: Uid,
+    /// The controller's group, kind, name and UID, then each label's key and value. Each ends with a NUL. Siblings
+    /// have the same, and share it.
+    text: Arc<str>,
+}
+
+/// Nearly every UID is a UUID, which then needs no allocation.
+#[derive(Debug)]
+enum Uid {
+    Usual([u8; 36]),
+    Other(Box<str>),
+}
+
+/// The texts of one watch's heads.
+#[derive(Default)]
+pub(crate) struct Texts {
+    known: HashSet<Arc<str>>,
+    sweep_at: usize,
+}
+
+impl Texts {
+    pub fn share(&mut self, head: &mut Head) {
+        if let Some(known) = self.known.get(&head.text) {
+            head.text = known.clone();
+            return;
+        }
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|text| Arc::strong_count(text) > 1);
+            self.sweep_at = 64 + self.known.len() * 5 / 4;
+        }
+        self.known.insert(head.text.clone());
+    }
 }
 
 /// An object's controlling owner.
@@ -35,17 +65,20 @@ impl Owner<'_> {
 
 impl Head {
     pub fn uid(&self) -> &str {
-        self.text.split('\0').next().unwrap_or_default()
+        match &self.uid {
+            Uid::Usual(bytes) => str::from_utf8(bytes).unwrap_or_default(),
+            Uid::Other(text) => text,
+        }
     }
 
     pub fn controller(&self) -> Option<Owner<'_>> {
-        let mut parts = self.text.split('\0').skip(1);
+        let mut parts = self.text.split('\0');
         let owner = Owner { group: parts.next()?, kind: parts.next()?, name: parts.next()?, uid: parts.next()? };
         Some(owner).filter(|owner| !owner.uid.is_empty())
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut parts = self.text.split('\0').skip(5);
+        let mut parts = self.text.split('\0').skip(4);
         std::iter::from_fn(move || Some((parts.next()?, parts.next()?)))
     }
 
@@ -54,7 +87,7 @@ impl Head {
     }
 
     pub fn bytes(&self) -> usize {
-        self.key.bytes() + self.text.len()
+        self.key.bytes() + self.text.len() / Arc::strong_count(&self.text).saturating_sub(1).max(1)
     }
 }
 
@@ -84,7 +117,7 @@ struct Parts<'a> {
 impl Parts<'_> {
     fn into_scan(self) -> Scan {
         let Owner { group, kind, name, uid } = self.controller;
-        let fixed = [self.uid, group, kind, name, uid];
+        let fixed = [group, kind, name, uid];
         let parts = || fixed.into_iter().chain(self.labels.iter().flat_map(|(key, value)| [*key, *value]));
         let mut text = String::with_capacity(parts().map(|part| part.len() + 1).sum());
         for part in parts() {
@@ -102,6 +135,7 @@ impl Parts<'_> {
                 key: Key::from_parts(self.namespace, self.name),
                 version: Version::parse(self.version),
                 terminating: self.terminating,
+                uid: self.uid.as_bytes().try_into().map_or_else(|_| Uid::Other(self.uid.into()), Uid::Usual),
                 text: text.into(),
             },
             family: family.map(|template| digest((self.namespace, template))),

@@ -61,7 +61,7 @@ async fn page(
                 each(item, stream.encoding)?;
             }
             // A fast server must not keep this thread from probes and the Lease.
-            tokio::task::yield_now().await;
+            tokio::task::coop::consume_budget().await;
         }
         items.finish()
     };

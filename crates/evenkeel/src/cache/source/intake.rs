@@ -6,7 +6,7 @@ use crate::{
     wire::{
         Encoding,
         decode::{self, Format},
-        head::{Head, Scan, scan_json, scan_protobuf},
+        head::{Head, Scan, Texts, scan_json, scan_protobuf},
         malformed,
     },
 };
@@ -20,6 +20,7 @@ pub(super) struct Intake {
     message: Option<Message>,
     fell_back: bool,
     packer: Packer,
+    texts: Texts,
 }
 
 impl Intake {
@@ -30,6 +31,7 @@ impl Intake {
             message: decode::message(&spec.kind, spec.metadata_only),
             fell_back: false,
             packer: Packer::default(),
+            texts: Texts::default(),
         }
     }
 
@@ -88,7 +90,7 @@ impl Intake {
     }
 
     /// A field that a newer server sends must not be lost, and only JSON has its name.
-    fn pack(&mut self, arrival: Arrival<'_>) -> Result<Arc<Record>> {
+    fn pack(&mut self, mut arrival: Arrival<'_>) -> Result<Arc<Record>> {
         if let Err(error) = arrival.check() {
             self.fall_back();
             return Err(Error::new(
@@ -96,6 +98,7 @@ impl Intake {
                 format!("{} {}: {error}", self.kind, arrival.scan.head.key),
             ));
         }
+        self.texts.share(&mut arrival.scan.head);
         Ok(arrival.pack(&mut self.packer))
     }
 }

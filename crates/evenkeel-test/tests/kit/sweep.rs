@@ -99,6 +99,6 @@ async fn an_operator_that_follows_the_present_state_passes_though_its_secrets_ar
 
 #[tokio::test]
 async fn a_sweep_that_would_try_nothing_fails() {
-    let sweep = Sweep::new(Cluster::shared().await.unwrap(), || operator(async |_, _| Ok(Action::done())));
+    let sweep = Sweep::new(Cluster::shared().await.unwrap(), || operator(|_, _| async { Ok(Action::done()) }));
     assert!(sweep.run(scenario).await.unwrap_err().to_string().contains("the operator made 0 writes"));
 }

@@ -103,7 +103,7 @@ async fn a_second_signal_does_not_wait_for_a_run() {
     stuck.wait_hits(1).await;
     program.signal("TERM");
     program.says("a second signal").await;
-    assert!(program.child.try_wait().unwrap().is_none());
+    assert!(!program.has_ended());
     program.signal("TERM");
     assert_eq!(program.end().await.0, 0);
 }

@@ -65,7 +65,7 @@ async fn measure(mode: &str, kubeconfig: &str) -> Result<(), Failure> {
         let line = text.lines().find(|line| line.starts_with(line_has))?;
         line.split_whitespace().rev().find_map(|word| word.parse::<f64>().ok())
     };
-    let cache = figure(&metrics, r#"evenkeel_cache_bytes{cache="customresourcedefinitions"#).ok_or("no such metric")?;
+    let cache = figure(&metrics, r#"evenkeel_cache_bytes{cache="apiextensions"#).ok_or("no such metric")?;
     let resident = figure(&status, "VmRSS:").ok_or("no VmRSS")? * 1024.0;
     println!("{mode:>8}: the cache holds {:.1} MB, and the process {:.1} MB", cache / 1e6, resident / 1e6);
     Ok(())

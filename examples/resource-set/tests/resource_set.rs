@@ -201,7 +201,8 @@ async fn no_secret_value_or_token_reaches_a_log_at_any_level_a_metric_an_event_o
         answer
     };
     let page = get("debug", "/api/object?controller=resource-set&object=base");
-    assert!(log.contains("TRACE") && page.contains("data.password"), "{page}");
+    assert!(log.contains("TRACE"));
+    assert!(page.contains("apply Secret north/login"), "{page}");
     for text in [&log, &events, &page, &get("debug", "/"), &get("metrics", "/metrics")] {
         let leak = text.lines().find(|line| marks.iter().any(|mark| line.contains(mark)));
         assert_eq!(leak, None);

@@ -20,6 +20,7 @@ use std::collections::BTreeMap;
 
 const PORT: i32 = 80;
 
+/// The servers. A change to the content changes their template, and so rolls them.
 pub fn deployment_for(site: &Site, content: &ConfigMap) -> Deployment {
     let template = PodTemplateSpec {
         metadata: Some(ObjectMeta {
@@ -47,6 +48,7 @@ pub fn deployment_for(site: &Site, content: &ConfigMap) -> Deployment {
     Deployment { metadata: metadata(site), spec: Some(spec), status: None }
 }
 
+/// The one address of those servers.
 pub fn service_for(site: &Site) -> Service {
     let spec = ServiceSpec {
         selector: Some(labels(site)),

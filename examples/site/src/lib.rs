@@ -5,9 +5,9 @@
 mod children;
 mod site;
 
+pub use children::{deployment_for, service_for};
 pub use site::{Site, SiteSpec, SiteStatus};
 
-use children::{deployment_for, service_for};
 use evenkeel::{Error, ErrorKind, prelude::*};
 use k8s_openapi::api::{
     apps::v1::Deployment,

@@ -55,11 +55,13 @@ pub struct SiteStatus {
 }
 
 impl SiteStatus {
-    pub(crate) fn waiting(site: &Site) -> Self {
+    /// Its ConfigMap does not exist.
+    pub fn waiting(site: &Site) -> Self {
         Self::ready(site, false, "ContentMissing", format!("the ConfigMap {} does not exist", site.spec.content))
     }
 
-    pub(crate) fn of(site: &Site, deployment: &Deployment) -> Self {
+    /// As ready as its Deployment is.
+    pub fn of(site: &Site, deployment: &Deployment) -> Self {
         let ready = deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0);
         let available = ready >= site.spec.replicas;
         let reason = if available { "Available" } else { "Progressing" };

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, process::Command};
 const LICENCES: [&str; 9] =
     ["Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "CDLA-Permissive-2.0", "ISC", "MIT", "MIT-0", "Unicode-3.0", "Zlib"];
 /// Our dependencies disagree on these.
-const DUPLICATES: [&str; 0] = [];
+const DUPLICATES: [&str; 2] = ["base64", "syn"];
 
 pub fn check(metadata: &Value) -> Result<Vec<String>> {
     let packages = metadata["packages"].as_array().into_iter().flatten();

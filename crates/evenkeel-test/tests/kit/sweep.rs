@@ -23,9 +23,9 @@ fn secret(name: &str) -> Secret {
         .unwrap()
 }
 
-async fn annotate(cx: &Context<ConfigMap>, name: &str, text: &str) -> Result<Action, Failure> {
+async fn annotate(cx: &Context<ConfigMap>, name: &str, text: &str) -> Result<(), Failure> {
     cx.patch::<ConfigMap>(cx.key(), Patch::merge(json!({"metadata": {"annotations": {name: text}}}))).await?;
-    Ok(Action::done())
+    Ok(())
 }
 
 async fn scenario(scene: &Scene) {
@@ -69,7 +69,8 @@ async fn a_lost_response_catches_an_operator_that_counts_its_attempts_as_deliver
         }
         let count = order.annotations().get("deliveries").map_or(Ok(0), |count| count.parse::<u32>())?;
         annotate(&cx, "deliveries", &(count + 1).to_string()).await?;
-        annotate(&cx, "done", "yes").await
+        annotate(&cx, "done", "yes").await?;
+        Ok(Action::done())
     }
     let failure = failure(|| operator(reconcile), "lose").await;
     let difference = r#"configmaps order .metadata.annotations.deliveries: "1" in a clean run, and now "2""#;

@@ -5,7 +5,7 @@ use crate::model::{
     error::chain,
     upstream::kube::{
         self,
-        config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+        config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError},
     },
 };
 use rustls::crypto::CryptoProvider;
@@ -87,6 +87,7 @@ fn unusable(paths: &[PathBuf], error: &KubeconfigError) -> Error {
 pub(super) fn connect(mut config: kube::Config) -> Result<kube::Client> {
     tls_provider()?;
     config.default_retry = false;
+    trim_token_file(&mut config.auth_info);
     let url = config.cluster_url.clone();
     kube::Client::try_from(config).map_err(|error| {
         Error::config(format!(
@@ -94,6 +95,16 @@ pub(super) fn connect(mut config: kube::Config) -> Result<kube::Client> {
             cause(&error)
         ))
     })
+}
+
+/// `kube` would send the line end that an editor or `echo` leaves. Such a file is read here, and again after a 401.
+fn trim_token_file(credentials: &mut AuthInfo) {
+    let path = credentials.token_file.as_ref().filter(|_| credentials.token.is_none());
+    let Some(text) = path.and_then(|path| std::fs::read_to_string(path).ok()) else { return };
+    let token = text.trim_start_matches('\u{feff}').trim();
+    if token != text {
+        (credentials.token, credentials.token_file) = (Some(token.to_owned().into()), None);
+    }
 }
 
 /// Describes an error of `kube` without a credential plugin's output, which may hold a token.

@@ -30,7 +30,7 @@ fn protobuf() -> Vec<u8> {
         field(8, &[b"\x08\x01"]),
         pair(11, b"k", b"v"),
         pair(12, b"kubectl.kubernetes.io/last-applied-configuration", b"{}"),
-        field(13, &[&field(1, &[b"K"]), &field(3, &[b"o"]), b"\x30\x01"]),
+        field(13, &[&field(1, &[b"K"]), &field(3, &[b"o"]), &field(4, &[b"p"]), b"\x30\x01"]),
         field(17, &[&field(1, &[b"m"]), &field(7, &[&field(1, &[b"{}"])])]),
     ];
     let container = field(2, &[&field(1, &[b"c"]), &field(8, &[&pair(1, b"cpu", &field(1, &[b"1"]))])]);
@@ -80,7 +80,9 @@ fn watch_frames() {
         }
         Some(found)
     };
-    let event = [field(1, &[b"ADDED"]), field(2, &[&field(1, &[b"k8s\0", &field(2, &[&protobuf()])])])].concat();
+    let types = field(1, &[&field(1, &[b"v1"]), &field(2, &[b"Pod"])]);
+    let event =
+        [field(1, &[b"ADDED"]), field(2, &[&field(1, &[b"k8s\0", &types, &field(2, &[&protobuf()])])])].concat();
     let frames = [&(event.len() as u32).to_be_bytes()[..], &event].concat().repeat(2);
     let lines = br#"{"type":"ADDED","object":{"metadata":{"name":"a\n"}}}
 "#

@@ -164,7 +164,7 @@ pub async fn secrets(stage: &Stage, results: &mut Results) -> Result<()> {
 }
 
 pub async fn churn(stage: &Stage, results: &mut Results) -> Result<()> {
-    const COUNT: usize = 10_000;
+    const COUNT: usize = 5000;
     const STEP: usize = 500;
     let (mut generator, mut truth) = (Generator::new(COUNT), Truth::default());
     fill_pods(stage, generator.pods(COUNT, REPLICAS), &mut truth).await?;
@@ -172,10 +172,13 @@ pub async fn churn(stage: &Stage, results: &mut Results) -> Result<()> {
     let resting = running.peak()?;
     for _ in 0..10 {
         for old in truth.0.keys().cloned().collect::<Vec<_>>().chunks(STEP) {
-            let new: Vec<Value> = generator.pods(old.len(), REPLICAS.min(old.len())).collect();
-            let last = new.last().map(key).unwrap_or_default();
-            stage.remove("pods", old, &mut truth).await?;
-            running.ask(&format!("await {last} {}", stage.put("pods", new, &mut truth).await?)).await?;
+            let mut last = String::new();
+            // One at a time. The changes of one transaction share a version, so a watch cannot resume among them.
+            for (old, new) in old.chunks(1).zip(generator.pods(old.len(), REPLICAS.min(old.len()))) {
+                stage.remove("pods", old, &mut truth).await?;
+                last = format!("await {} {}", key(&new), stage.put("pods", [new], &mut truth).await?);
+            }
+            running.ask(&last).await?;
         }
         stage.cluster.compact().await?;
     }

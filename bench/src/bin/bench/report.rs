@@ -41,7 +41,7 @@ rows! {
     METADATA: "Metadata only: peak memory", "MiB", Less(3.0);
     UPDATES: "20,000 updates that nobody reads: CPU for each", "µs", Less(3.0);
     RELISTS: "Peak memory through five relists", "× resting", AtMost(1.3);
-    CHURN: "Peak memory while 10,000 Pods are replaced ten times", "× resting", AtMost(1.3);
+    CHURN: "Peak memory while 5,000 Pods are replaced ten times", "× resting", AtMost(1.3);
     GET: "Repeated get of one object", "ns", Within(3.0, "kube-runtime");
     CONVERGE_WRITES: "Converge 2,000 Sites: writes", "a Site", AtMost(3.0);
     CONVERGE_RUNS: "Converge 2,000 Sites: runs", "a Site", AtMost(1.0);

@@ -6,7 +6,7 @@ use crate::{
     report::{Results, rows},
     stage::{Stage, Truth},
 };
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use bench::{
     kinds::{GROUP, Site},
     operator::now,
@@ -52,7 +52,18 @@ async fn settle(running: &mut Running, sites: usize, writes: impl Fn() -> usize)
         }
         sleep(QUIET).await;
     }
-    anyhow::bail!("{} does not settle", running.name)
+    bail!("{} does not settle", running.name)
+}
+
+async fn await_statuses(user: &Client, namespace: &str) -> Result<()> {
+    for _ in 0..100 {
+        let sites = user.list::<Site>().namespace(namespace).await?;
+        if sites.iter().filter(|site| site.status.is_some()).count() == SITES {
+            return Ok(());
+        }
+        sleep(QUIET).await;
+    }
+    bail!("it has left Sites out")
 }
 
 pub async fn sites(stage: &Stage, results: &mut Results) -> Result<()> {
@@ -64,16 +75,11 @@ pub async fn sites(stage: &Stage, results: &mut Results) -> Result<()> {
         {
             let proxy = Proxy::start(stage.cluster.config()).await?;
             let mut running = stage.run(contestant, &["sites", &namespace], Some(&proxy)).await?;
+            await_statuses(&user, &namespace).await.context(contestant.name)?;
             let runs = settle(&mut running, SITES, || proxy.count(Match::writes())).await?;
             results.add(writes_row, running.name, proxy.count(Match::writes()) as f64 / SITES as f64);
             runs_row.inspect(|row| results.add(row, running.name, runs as f64 / SITES as f64));
         }
-        let sites = user.list::<Site>().namespace(&namespace).await?;
-        ensure!(
-            sites.iter().filter(|site| site.status.is_some()).count() == SITES,
-            "{} left Sites out",
-            contestant.name
-        );
     }
     Ok(())
 }

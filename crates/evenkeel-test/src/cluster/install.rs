@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::identity::MARKER_GROUP;
 use super::{Cluster, Identity, unique};
@@ -30,9 +30,16 @@ impl Cluster {
     /// It returns once their CRDs are served and their RBAC rules are in force. Run the operator as that identity, and
     /// a missing permission fails the test. Its Deployment runs nothing, because there is no kubelet. Calls may be
     /// repeated, and may overlap.
+    ///
+    /// Nothing answers behind its Service either, so its admission webhooks are installed to fail open. To have them
+    /// called, start the operator with a webhook URL.
     pub async fn install(&self, manifests: &str) -> Result<Identity> {
         const ACTION: &str = "install the manifests";
-        let objects: Vec<Value> = serde_saphyr::from_multiple(manifests).or_cannot(ACTION)?;
+        let mut objects: Vec<Value> = serde_saphyr::from_multiple(manifests).or_cannot(ACTION)?;
+        let webhooks = objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()).flatten();
+        for webhook in webhooks.filter(|webhook| webhook["clientConfig"]["service"].is_object()) {
+            webhook["failurePolicy"] = "Ignore".into();
+        }
         let of_kind = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
         let [account] = of_kind("ServiceAccount").collect::<Vec<_>>()[..] else {
             return Err(Error::new(format!("cannot {ACTION}: they must hold exactly one ServiceAccount")));
@@ -41,7 +48,8 @@ impl Cluster {
             self.install_crd(serde_json::from_value(crd.clone()).or_cannot(ACTION)?).await?;
         }
 
-        let file = self.plan.dir.write(&format!("manifests-{}.yaml", unique()), manifests)?;
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+        let file = self.plan.dir.write(&format!("manifests-{}.json", unique()), &list)?;
         let mut kubectl = Command::new(self.kubectl());
         kubectl.arg("--kubeconfig").arg(self.kubeconfig());
         kubectl.arg("--cache-dir").arg(self.plan.dir.path().join("kubectl"));

@@ -111,6 +111,8 @@ impl Plan {
                 "--advertise-address=127.0.0.1",
                 // The `kubernetes` Service may not have a loopback endpoint.
                 "--endpoint-reconciler-type=none",
+                // A call to a Service then fails for want of endpoints, and does not leave loopback for its cluster IP.
+                "--enable-aggregator-routing=true",
                 "--service-account-issuer=https://kubernetes.default.svc",
                 "--service-cluster-ip-range=10.96.0.0/16",
                 "--authorization-mode=RBAC",

@@ -59,6 +59,7 @@ pub(crate) fn describe(subject: &Subject) -> String {
 /// Where two states of an object differ, the server's bookkeeping aside.
 pub(crate) struct Difference {
     before: Value,
+    #[cfg(feature = "servers")]
     after: Value,
     paths: Vec<Vec<String>>,
 }
@@ -79,7 +80,12 @@ impl Difference {
         paths.sort();
         // A new object's members are named one by one from its own side, and as a whole from the other.
         paths.dedup_by(|later, earlier| later.starts_with(earlier));
-        Self { before, after, paths }
+        Self {
+            before,
+            #[cfg(feature = "servers")]
+            after,
+            paths,
+        }
     }
 
     pub fn fields(&self) -> Vec<String> {

@@ -19,6 +19,7 @@ pub(crate) fn series<M: Clone>(family: &Family<M>, labels: &[(&'static str, &str
 macro_rules! metrics {
     ($($field:ident: $kind:ident = $new:expr, $name:literal, $help:literal;)*) => {
         /// The metrics of one client or operator. Nothing is global, so several can share a process.
+        #[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the webhook server sets its metrics"))]
         pub(crate) struct Metrics {
             pub registry: Registry,
             $(pub $field: Family<$kind>,)*

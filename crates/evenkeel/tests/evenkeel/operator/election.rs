@@ -70,8 +70,8 @@ async fn a_standby_leads_on_hearing_of_a_release_and_its_first_run_sees_its_pred
     old_runs.next().await;
     let ((on_leader, mut led), (everywhere, ran)) = (oneshot::channel(), oneshot::channel());
     let with_tasks = operator()
-        .task("leader", async move |_| Ok(on_leader.send(()).unwrap_or_default()))
-        .task_on_every_replica("all", async move |_| Ok(everywhere.send(()).unwrap_or_default()));
+        .task("leader", async move |_| on_leader.send(()).or(Ok(())))
+        .task_on_every_replica("all", async move |_| everywhere.send(()).or(Ok(())));
     let (standby, mut new_runs) = new.start(with_tasks).await;
     new.has_read_the_lease().await;
     ran.await.unwrap();
@@ -98,8 +98,7 @@ async fn a_leader_that_cannot_renew_cancels_its_runs_and_refuses_writes_before_a
     rig.other.create(rig.widget("a")).await.unwrap();
     let (old, new) = (Replica::brisk(&rig).await, Replica::brisk(&rig).await);
     let (give, fenced) = oneshot::channel();
-    let keeps_client =
-        operator().task("keep", async move |handle| Ok(give.send(handle.client().clone()).unwrap_or_default()));
+    let keeps_client = operator().task("keep", async move |handle| give.send(handle.client().clone()).or(Ok(())));
     let (leader, mut old_runs) = old.start(keeps_client).await;
     old_runs.next().await;
     let fenced = fenced.await.unwrap();

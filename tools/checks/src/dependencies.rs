@@ -4,8 +4,18 @@ use anyhow::Result;
 use serde_json::Value;
 use std::{collections::BTreeSet, process::Command};
 
-const LICENCES: [&str; 9] =
-    ["Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "CDLA-Permissive-2.0", "ISC", "MIT", "MIT-0", "Unicode-3.0", "Zlib"];
+const LICENCES: [&str; 10] = [
+    "Apache-2.0",
+    "Apache-2.0 WITH LLVM-exception",
+    "BSD-2-Clause",
+    "BSD-3-Clause",
+    "CDLA-Permissive-2.0",
+    "ISC",
+    "MIT",
+    "MIT-0",
+    "Unicode-3.0",
+    "Zlib",
+];
 /// Our dependencies disagree on these.
 const DUPLICATES: [&str; 2] = ["base64", "syn"];
 

@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     cache::Record,
-    model::{ErrorKind, HashMap, Result, Version, digest, json::unordered_digest},
+    model::{
+        ErrorKind, HashMap, Result, Version, digest,
+        json::{unordered_digest, without_nulls},
+    },
     wire::request::APPLY_PATCH,
 };
 use http::Method;
@@ -61,7 +64,7 @@ impl Writer {
             Attempt { request, conditions, basis, intent: unordered_digest(&intent.object), idempotent: true };
         let record = self.send(attempt).await?;
         if self.may_skip() {
-            let stored = record.decode_with_managed_fields::<Value>(&self.kind).ok();
+            let stored = self.stored(&record);
             let owned = stored.as_ref().and_then(|stored| self.owned(stored)).map(digest);
             self.remember(Applied { intent: digest(&intent.object), version: record.version.clone(), owned });
         }
@@ -92,7 +95,7 @@ impl Writer {
             current = body;
         }
         if !untouched {
-            let Ok(stored) = current.decode_with_managed_fields::<Value>(&self.kind) else { return Ok(None) };
+            let Some(stored) = self.stored(&current) else { return Ok(None) };
             let Some(owned) = self.owned(&stored) else { return Ok(None) };
             let now = Some(digest(&owned));
             // The server's answer to this very intent is the better guide: it has the defaults and the spellings.
@@ -110,6 +113,11 @@ impl Writer {
         let part = if self.options.status { "the status of " } else { "" };
         self.scope.trace(|| Act::Skip { object: format!("{part}{} {}", self.kind, self.key) });
         Ok(Some(current))
+    }
+
+    /// Before Kubernetes 1.34, a response in JSON has nulls that the same object in protobuf lacks.
+    fn stored(&self, record: &Record) -> Option<Value> {
+        record.decode_with_managed_fields(&self.kind).ok().map(without_nulls)
     }
 
     fn owned<'a>(&self, stored: &'a Value) -> Option<Owned<'a>> {

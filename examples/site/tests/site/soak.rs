@@ -119,7 +119,7 @@ async fn faults(user: &Client) -> Result<Vec<String>, evenkeel::Error> {
     let (sites, maps) = (user.list::<Site>().await?, user.list::<ConfigMap>().namespace("default").await?);
     let services = user.list::<Service>().await?.into_iter().filter(|service| service.name_any() != "kubernetes");
     let services: BTreeMap<String, Value> = services.map(|service| (service.name_any(), json!(*service))).collect();
-    let deployments = user.list::<Deployment>().await?;
+    let deployments = user.list::<Deployment>().namespace("default").await?;
     let deployments: BTreeMap<String, Value> =
         deployments.iter().map(|child| (child.name_any(), json!(**child))).collect();
     let pages: BTreeMap<String, String> =
@@ -237,6 +237,7 @@ async fn it_converges_with_one_leader_at_a_time_and_a_flat_footprint() {
         if faults.is_empty() {
             break;
         }
+        println!("{} faults are left: {:?}", faults.len(), &faults[..faults.len().min(5)]);
         sleep(Duration::from_secs(5)).await;
     }
     dead.append(&mut live);

@@ -51,6 +51,8 @@ mod error;
 mod kubeconfig;
 mod process;
 mod proxy;
+#[doc(hidden)]
+pub mod scrape;
 mod scratch;
 mod settled;
 mod sweep;

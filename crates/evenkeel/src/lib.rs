@@ -64,7 +64,7 @@ pub use {
         events::Event,
         outcome::{Action, Cleanup, Failure},
         run::Run,
-        trigger::{Source, Trigger, generation_changed},
+        trigger::{Mapping, Trigger, generation_changed},
     },
     model::{
         call::Call,
@@ -84,5 +84,6 @@ pub mod prelude {
         Access, Action, Cleanup, Context, Controller, Failure, Freshness, Key, Operator, Trigger, Watch,
         kube::ResourceExt as _,
     };
+    #[doc(no_inline)]
     pub use std::{process::ExitCode, sync::Arc};
 }

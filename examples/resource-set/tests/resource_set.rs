@@ -1,11 +1,10 @@
 //! The operator as its own ServiceAccount. It sees the whole cluster, so each test has its own.
 
 use evenkeel::{Client, Handle, Key, Object, Options, Patch, kube::ResourceExt};
-use evenkeel_test::{Cluster, Match, Proxy, Scene, Sweep, eventually};
+use evenkeel_test::{Cluster, Match, Proxy, Scene, Sweep, eventually, scrape};
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Secret, ServiceAccount};
 use resource_set::ResourceSet;
 use serde_json::{Value, json};
-use std::io::{Read, Write};
 
 const SETTINGS: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {colour: red}}\n";
 const ROBOT: &str = "---\napiVersion: v1\nkind: ServiceAccount\nmetadata:\n  name: robot\n";
@@ -73,11 +72,7 @@ impl Rig {
 
     /// How many runs there have been, once none is under way.
     async fn runs(&self) -> f64 {
-        let sum = |name: &str| -> f64 {
-            let metrics = self.operator.metrics();
-            let series = metrics.lines().filter(|line| line.starts_with(name));
-            series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
-        };
+        let sum = |name| scrape::sum(self.operator.metrics().lines(), name).unwrap_or_default();
         let idle = async || (sum("controller_runtime_active_workers") == 0.0).then_some(());
         eventually("the run to end", idle).await;
         sum("controller_runtime_reconcile_total")
@@ -195,10 +190,7 @@ async fn no_secret_value_or_token_reaches_a_log_at_any_level_a_metric_an_event_o
     let log = std::fs::read_to_string(log.path()).unwrap();
     let get = |server: &str, path: &str| {
         let address = log.split(&format!("the {server} server is listening address=")).nth(1).unwrap().lines().next();
-        let (mut stream, mut answer) = (std::net::TcpStream::connect(address.unwrap()).unwrap(), String::new());
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
-        stream.read_to_string(&mut answer).unwrap();
-        answer
+        scrape::get(address.unwrap(), path).unwrap().1
     };
     let page = get("debug", "/api/object?controller=resource-set&object=base");
     assert!(log.contains("TRACE"));

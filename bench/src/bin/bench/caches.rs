@@ -13,7 +13,7 @@ use evenkeel_test::{Match, Proxy, Reply};
 use serde_json::{Value, json};
 
 const PODS: usize = 20_000;
-const REPLICAS: usize = 50;
+pub const REPLICAS: usize = 50;
 const GETS: usize = 2_000_000;
 
 async fn fill_pods(stage: &Stage, pods: impl Iterator<Item = Value>, truth: &mut Truth) -> Result<()> {
@@ -201,8 +201,8 @@ pub async fn scale(stage: &Stage, results: &mut Results) -> Result<()> {
     Ok(())
 }
 
-pub async fn stay(stage: &Stage) -> Result<()> {
-    with_pods(stage, PODS, REPLICAS).await?;
+pub async fn stay(stage: &Stage, replicas: usize) -> Result<()> {
+    with_pods(stage, PODS, replicas.max(1)).await?;
     println!("KUBECONFIG={} target/release/bench-evenkeel pods", stage.cluster.kubeconfig().display());
     std::future::pending().await
 }

@@ -26,6 +26,9 @@ pub struct Args {
     /// Replace these scenarios' figures in docs/
     #[arg(long)]
     publish: bool,
+    /// The mean size of a workload, for `stay`
+    #[arg(long, default_value_t = caches::REPLICAS)]
+    replicas: usize,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -69,7 +72,7 @@ async fn main() -> Result<()> {
             Scenario::Scale => caches::scale(&stage, &mut results).await,
             Scenario::Sites => operators::sites(&stage, &mut results).await,
             Scenario::Wakes => operators::wakes(&stage, &mut results).await,
-            Scenario::Stay => caches::stay(&stage).await,
+            Scenario::Stay => caches::stay(&stage, args.replicas).await,
         }?;
         println!("{}\n{}", results.summary(), results.details());
         if args.publish {

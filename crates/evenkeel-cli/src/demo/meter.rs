@@ -75,7 +75,6 @@ impl fmt::Display for Cost {
 
 /// The sum of those series of a metric that have this label.
 fn sum(metrics: &str, name: &str, label: &str) -> u64 {
-    let series = metrics.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once(' '));
-    let values = series.filter(|(labels, _)| labels.contains(label)).filter_map(|(_, value)| value.parse::<f64>().ok());
-    values.sum::<f64>() as u64
+    let labelled = metrics.lines().filter(|line| line.contains(label));
+    evenkeel_test::scrape::sum(labelled, &format!("{name}{{")).unwrap_or_default() as u64
 }

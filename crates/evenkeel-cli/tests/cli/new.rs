@@ -1,13 +1,8 @@
 //! A new project, the tutorial, and `dev`.
 
 use crate::support::{Running, entries, evenkeel, printed};
-use std::{
-    fs,
-    io::{Read, Write},
-    net::TcpStream,
-    path::Path,
-    process::Command,
-};
+use evenkeel_test::scrape;
+use std::{fs, path::Path, process::Command};
 use tempfile::TempDir;
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
@@ -79,13 +74,6 @@ fn follow_the_tutorial(project: &Path) -> usize {
     diffs.map(edit).count()
 }
 
-fn page(address: &str) -> String {
-    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.write_all(b"GET /api/overview HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
-    stream.read_to_string(&mut answer).unwrap();
-    answer
-}
-
 /// One test, because its parts share one build.
 #[test]
 fn a_new_project_passes_its_checks_before_and_after_the_tutorial_and_runs_under_dev() {
@@ -113,7 +101,7 @@ fn a_new_project_passes_its_checks_before_and_after_the_tutorial_and_runs_under_
     );
     terminal.run(&format!("kubectl apply {sample}"));
     terminal.shows("kubectl get shops", "Applied");
-    assert!(page(&address).contains("default/sample"));
+    assert!(scrape::get(&address, "/api/overview").unwrap().1.contains("default/sample"));
 
     let (source, good) = (project.join("src/lib.rs"), fs::read_to_string(project.join("src/lib.rs")).unwrap());
     fs::write(&source, format!("{good} not Rust")).unwrap();

@@ -141,8 +141,7 @@ impl Scene {
     /// False while there is no operator.
     fn is_zero(&self, gauges: &[&str]) -> bool {
         self.operator.lock().as_ref().map(Handle::metrics).is_some_and(|metrics| {
-            let mut series = metrics.lines().filter(|line| gauges.iter().any(|gauge| line.starts_with(gauge)));
-            series.all(|line| line.rsplit(' ').next().and_then(|value| value.parse().ok()) == Some(0.0))
+            gauges.iter().all(|gauge| crate::scrape::sum(metrics.lines(), gauge).unwrap_or_default() == 0.0)
         })
     }
 

@@ -3,6 +3,8 @@
 //! [`store`] is the state machine. [`shared`] puts a lock, indexes and listeners around it, [`source`] feeds it from
 //! a watch, and [`live`] from the answers to this process's own requests.
 
+mod delta;
+pub(crate) mod feeder;
 pub(crate) mod health;
 pub(crate) mod index;
 pub(crate) mod live;

@@ -4,8 +4,8 @@
 //! an exemplar of the kind, and the rest against the first. Nothing is trained or shipped, and a dictionary lives
 //! exactly as long as something that was compressed against it.
 
+use super::delta::{self, Dictionary, Encoder};
 use crate::model::{HashMap, Key, digest};
-use lz4_flex::block;
 use std::{
     borrow::Cow,
     sync::{Arc, Weak},
@@ -24,6 +24,13 @@ impl Packed {
         Self { bytes: bytes.into(), base: None }
     }
 
+    fn compressed(object: &[u8], steps: &[u8], base: Arc<Self>) -> Self {
+        match steps.len() < object.len() {
+            true => Self { bytes: steps.into(), base: Some((base, object.len())) },
+            false => Self::plain(object.to_vec()),
+        }
+    }
+
     /// Makes it a dictionary, which lives while the first result or anything that is compressed against it does.
     fn share(self) -> (Self, Weak<Self>) {
         let (length, shared) = (self.unpacked_len(), Arc::new(self));
@@ -36,9 +43,7 @@ impl Packed {
             None => Cow::Borrowed(&self.bytes),
             Some((base, _)) if self.bytes.is_empty() => base.unpack(),
             // These bytes never left the process. If they were corrupt, the object would read as undecodable.
-            Some((base, length)) => {
-                block::decompress_with_dict(&self.bytes, *length, &base.unpack()).unwrap_or_default().into()
-            }
+            Some((base, length)) => delta::decode(&self.bytes, &base.unpack(), *length).unwrap_or_default().into(),
         }
     }
 
@@ -55,18 +60,31 @@ impl Packed {
 
 /// After this many poor results in a row, the exemplar is not typical and is replaced.
 const PATIENCE: u32 = 64;
+/// An exemplar takes in one more object after 64, 128, 256 and so on, while it is smaller than this.
+const RICHEST_EXEMPLAR: usize = 48 << 10;
+/// A sibling follows its elder nearly in step, so a sparse index will do.
+const ELDER_STRIDE: usize = 4;
+
+/// A dictionary that is ready for use, and the object that it unpacks.
+#[derive(Default)]
+struct Prepared {
+    source: Weak<Packed>,
+    dictionary: Dictionary,
+}
 
 /// Chooses dictionaries for one watch.
 #[derive(Default)]
 pub(crate) struct Packer {
-    exemplar: Weak<Packed>,
+    exemplar: Prepared,
+    /// How many objects were compressed against an exemplar.
+    strangers: usize,
     poor_results: u32,
     /// Each family's first member, and a digest of its key.
     elders: HashMap<u64, (Weak<Packed>, u64)>,
     sweep_at: usize,
-    /// The last elder that was used, unpacked. A list is sorted by name, so siblings come together.
-    unpacked: (Weak<Packed>, Vec<u8>),
-    scratch: Vec<u8>,
+    /// The last elder that was used. A list is sorted by name, so siblings come together.
+    elder: Prepared,
+    encoder: Encoder,
 }
 
 impl Packer {
@@ -76,10 +94,12 @@ impl Packer {
         // An elder's own update takes its place. Otherwise an only child would keep its past for ever.
         let elder = self.elders.get(&family).filter(|(_, elder)| *elder != key).and_then(|(elder, _)| elder.upgrade());
         if let Some(elder) = elder {
-            if !self.unpacked.0.ptr_eq(&Arc::downgrade(&elder)) {
-                self.unpacked = (Arc::downgrade(&elder), elder.unpack().into_owned());
+            let source = Arc::downgrade(&elder);
+            if !self.elder.source.ptr_eq(&source) {
+                self.elder =
+                    Prepared { source, dictionary: Dictionary::new(elder.unpack().into_owned(), ELDER_STRIDE) };
             }
-            let packed = compress(bytes, &self.unpacked.1, elder.clone(), &mut self.scratch);
+            let packed = Packed::compressed(bytes, self.encoder.encode(bytes, &self.elder.dictionary), elder);
             // A family changes, as when its Pods start. A member that is unlike the elder becomes the next one.
             if packed.bytes.len() <= bytes.len() / 6 {
                 return packed;
@@ -95,27 +115,27 @@ impl Packer {
     }
 
     fn against_exemplar(&mut self, bytes: &[u8]) -> Packed {
-        let Some(exemplar) = self.exemplar.upgrade().filter(|_| self.poor_results < PATIENCE) else {
-            let (packed, exemplar) = Packed::plain(bytes.to_vec()).share();
-            (self.exemplar, self.poor_results) = (exemplar, 0);
-            return packed;
+        self.strangers += 1;
+        let Some(exemplar) = self.exemplar.source.upgrade().filter(|_| self.poor_results < PATIENCE) else {
+            return self.exemplify(bytes.to_vec(), bytes);
         };
-        let packed = compress(bytes, &exemplar.bytes, exemplar.clone(), &mut self.scratch);
+        if self.strangers >= 64
+            && self.strangers.is_power_of_two()
+            && exemplar.bytes.len() + bytes.len() < RICHEST_EXEMPLAR
+        {
+            return self.exemplify([&exemplar.bytes, bytes].concat(), bytes);
+        }
+        let packed = Packed::compressed(bytes, self.encoder.encode(bytes, &self.exemplar.dictionary), exemplar);
         self.poor_results = if packed.bytes.len() > bytes.len() / 3 { self.poor_results + 1 } else { 0 };
         packed
     }
-}
 
-fn compress(bytes: &[u8], dictionary: &[u8], base: Arc<Packed>, scratch: &mut Vec<u8>) -> Packed {
-    let room = block::get_maximum_output_size(bytes.len());
-    if scratch.len() < room {
-        scratch.resize(room, 0);
-    }
-    match block::compress_into_with_dict(bytes, scratch, dictionary) {
-        Ok(length) if length < bytes.len() => {
-            Packed { bytes: scratch[..length].into(), base: Some((base, bytes.len())) }
-        }
-        _ => Packed::plain(bytes.to_vec()),
+    /// Makes a new exemplar, which holds `object`, and packs that.
+    fn exemplify(&mut self, exemplar: Vec<u8>, object: &[u8]) -> Packed {
+        let dictionary = Dictionary::new(exemplar.clone(), 1);
+        let exemplar = Arc::new(Packed::plain(exemplar));
+        (self.exemplar, self.poor_results) = (Prepared { source: Arc::downgrade(&exemplar), dictionary }, 0);
+        Packed::compressed(object, self.encoder.encode(object, &self.exemplar.dictionary), exemplar)
     }
 }
 
@@ -145,7 +165,7 @@ mod tests {
         let mut packer = Packer::default();
         let first = packer.pack(&"a".into(), Some(1), &noise(1, 999));
         let second = packer.pack(&"b".into(), Some(1), &noise(1, 1000));
-        let dictionary = packer.exemplar.clone();
+        let dictionary = packer.exemplar.source.clone();
         drop(first);
         assert_eq!(second.unpack(), noise(1, 1000));
         drop(second);

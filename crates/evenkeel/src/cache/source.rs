@@ -2,7 +2,12 @@
 
 mod intake;
 
-use super::{Cache, Step, shared::Shard, store::Table};
+use super::{
+    Cache, Step,
+    feeder::{self, Feeder},
+    shared::Shard,
+    store::Table,
+};
 use crate::{
     model::{
         Error, ErrorKind, Freshness, Result, Version,
@@ -14,6 +19,7 @@ use crate::{
         events::{EventType, Events},
         items,
         request::{Request, Shape},
+        transport::Transport,
     },
 };
 use intake::Intake;
@@ -34,7 +40,13 @@ const REMINDER: Duration = Duration::from_secs(60);
 const END_OF_STREAMED_LIST: &[u8] = b"k8s.io/initial-events-end";
 
 /// Starts a task for each of the cache's watches. They end with `stop`.
-pub(crate) fn start(cache: &Arc<Cache>, first_list: &Freshness, optional: bool, stop: &CancellationToken) {
+pub(crate) fn start(
+    feeder: &Feeder,
+    cache: &Arc<Cache>,
+    first_list: &Freshness,
+    optional: bool,
+    stop: &CancellationToken,
+) {
     let namespaces: Vec<_> = cache.state.lock().shards.iter().map(|shard| shard.namespace.clone()).collect();
     for (shard, namespace) in namespaces.into_iter().enumerate() {
         let source = Source {
@@ -42,6 +54,7 @@ pub(crate) fn start(cache: &Arc<Cache>, first_list: &Freshness, optional: bool, 
             wanted: cache.relists_wanted.subscribe(),
             relists: series(&cache.transport.metrics.relists, &[("cache", &cache.spec.to_string())]),
             cache: cache.clone(),
+            transport: feeder.transport.clone(),
             shard,
             namespace,
             optional,
@@ -54,7 +67,7 @@ pub(crate) fn start(cache: &Arc<Cache>, first_list: &Freshness, optional: bool, 
             just_listed: false,
             logged: None,
         };
-        tokio::spawn(stop.clone().run_until_cancelled_owned(source.run()));
+        feeder.runtime.spawn(stop.clone().run_until_cancelled_owned(source.run()));
     }
 }
 
@@ -83,6 +96,7 @@ struct Before {
 
 struct Source {
     cache: Arc<Cache>,
+    transport: Arc<Transport>,
     shard: usize,
     namespace: Option<String>,
     optional: bool,
@@ -171,7 +185,7 @@ impl Source {
         // No other selector: the server would search all its objects for one that matches.
         let request = self.request("list", |_| Shape::MetadataList);
         let request = request.selecting(&Default::default(), &self.cache.spec.fields.name_alone());
-        let version = items::latest_version(&self.cache.transport, request).await?;
+        let version = items::latest_version(&self.transport, request).await?;
         Ok(version.number().is_some_and(|number| number < before.high_water))
     }
 
@@ -179,8 +193,11 @@ impl Source {
         let (before, mut listed) = (self.before(), Table::default());
         let request = self.request("list", Shape::of_list).selecting(&self.cache.spec.labels, &self.cache.spec.fields);
         let (cache, intake) = (&self.cache, &mut self.intake);
-        let take = |item: &[u8], encoding| intake.listed(item, encoding, cache).map(|record| listed.insert(record));
-        let version = items::list(&cache.transport, &request, &self.freshness, take).await;
+        let take = |item: &[u8], encoding| {
+            feeder::expect_more();
+            intake.listed(item, encoding, cache).map(|record| listed.insert(record))
+        };
+        let version = items::list(&self.transport, &request, &self.freshness, take).await;
         self.just_listed = true;
         self.commit(listed, version?, &before).await
     }
@@ -236,7 +253,7 @@ impl Source {
 
     /// Watches from the position, or, given `listing`, from a streamed list. Ends well when the server's timeout does.
     async fn watch(&mut self, listing: Option<Before>) -> Result<()> {
-        let (spec, timeout) = (&self.cache.spec, self.cache.transport.timeout);
+        let (spec, timeout) = (&self.cache.spec, self.transport.timeout);
         let request = self.request("watch", Shape::of_object).selecting(&spec.labels, &spec.fields);
         let request = request.param("watch", true).param("allowWatchBookmarks", true);
         // A quiet kind sends nothing, not even bookmarks. So the server is told to end the watch before we would
@@ -281,7 +298,7 @@ impl Source {
     }
 
     async fn follow(&mut self, request: &Request, listing: Option<Before>) -> Result<()> {
-        let mut stream = self.cache.transport.open(request).await?;
+        let mut stream = self.transport.open(request).await?;
         let (opened, encoding) = (Instant::now(), stream.encoding);
         let mut listing = listing.map(|before| (before, Table::default()));
         if listing.is_none() {
@@ -295,6 +312,7 @@ impl Source {
                     match (&mut listing, event) {
                         (None, _) => self.apply(event, object, encoding)?,
                         (Some((_, listed)), EventType::Put) => {
+                            feeder::expect_more();
                             listed.insert(self.intake.listed(object, encoding, &self.cache)?)
                         }
                         (Some(_), _) if memchr::memmem::find(object, END_OF_STREAMED_LIST).is_none() => {}

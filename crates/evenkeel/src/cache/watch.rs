@@ -57,7 +57,7 @@ impl<K: Object> Watch<K> {
     }
 
     /// Only objects that match this field selector, such as `spec.nodeName=a`. Several calls must all match.
-    pub fn fields(mut self, fields: &str) -> Self {
+    pub fn fields(mut self, fields: impl Into<String>) -> Self {
         self.fields.push(fields.into());
         self
     }

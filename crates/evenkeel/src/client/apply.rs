@@ -9,7 +9,7 @@ use super::{
 use crate::{
     cache::Record,
     model::{
-        ErrorKind, HashMap, Result, Version, digest,
+        HashMap, Result, Version, digest,
         json::{unordered_digest, without_nulls},
     },
     wire::request::APPLY_PATCH,
@@ -43,13 +43,9 @@ impl Writer {
         {
             return Ok(unchanged);
         }
-        let mut result = self.send_apply(intent, &self.enforceable(&first).await?, basis.as_ref()).await;
-        for conditions in &later {
-            if result.as_ref().is_err_and(|error| error.is(ErrorKind::Conflict)) {
-                result = self.send_apply(intent, &self.enforceable(conditions).await?, basis.as_ref()).await;
-            }
-        }
-        result
+        let basis = basis.as_ref();
+        let send = |conditions| async move { self.send_apply(intent, &conditions, basis).await };
+        self.send_past_conflicts((first, later), send).await
     }
 
     pub async fn send_apply(

@@ -1,7 +1,7 @@
 //! One cluster's caches, and each reader's view of them.
 
 use crate::{
-    cache::{Cache, source, watch::Declared},
+    cache::{Cache, feeder::Feeder, source, watch::Declared},
     model::{Error, ErrorKind, HashSet, Kind, Result, backoff::FOREVER},
     wire::{config::ConfigSource, transport::Transport},
 };
@@ -17,6 +17,7 @@ pub(crate) const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
 pub(crate) struct Connection {
     pub transport: Arc<Transport>,
     pub sync_timeout: Duration,
+    pub feeder: Feeder,
     caches: Mutex<Vec<Arc<Cache>>>,
     /// The ids of the caches whose watches run.
     started: Mutex<HashSet<usize>>,
@@ -28,6 +29,7 @@ impl Connection {
         let transport = Arc::new(Transport::connect(source, request_timeout).await?);
         let sync_timeout = sync_timeout.min(FOREVER);
         Ok(Arc::new(Self {
+            feeder: Feeder::start(&transport).await?,
             transport,
             sync_timeout,
             caches: Mutex::default(),
@@ -106,7 +108,8 @@ impl View {
     pub fn start(&self) {
         for Bound { cache, watch } in &self.caches {
             if self.connection.started.lock().insert(cache.id) {
-                source::start(cache, &watch.first_list, watch.optional, &self.connection.stop);
+                let Connection { feeder, stop, .. } = &*self.connection;
+                source::start(feeder, cache, &watch.first_list, watch.optional, stop);
             }
         }
     }

@@ -71,7 +71,7 @@ impl<K: Object> Delete<K> {
     }
 
     /// Fails with [`Conflict`](ErrorKind::Conflict) if the object of this name has another UID.
-    pub fn uid(mut self, uid: &str) -> Self {
+    pub fn uid(mut self, uid: impl Into<String>) -> Self {
         self.stated.uid = Some(uid.into());
         self
     }

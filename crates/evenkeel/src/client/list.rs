@@ -57,7 +57,7 @@ impl<K: Object> List<K> {
     read_options!();
 
     /// Only this namespace.
-    pub fn namespace(mut self, namespace: &str) -> Self {
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.namespace = Some(Some(namespace.into()));
         self
     }

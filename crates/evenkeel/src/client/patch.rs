@@ -77,15 +77,9 @@ impl Writer {
         };
         let stated = Preconditions::take_from(&mut body);
         let basis = self.basis().await?;
-        let (first, later) = self.conditions(&stated, basis.as_ref())?;
-        let mut result = self.send_patch(content_type, &body, &self.enforceable(&first).await?, basis.as_ref()).await;
-        for conditions in &later {
-            if result.as_ref().is_err_and(|error| error.is(ErrorKind::Conflict)) {
-                result =
-                    self.send_patch(content_type, &body, &self.enforceable(conditions).await?, basis.as_ref()).await;
-            }
-        }
-        result
+        let (body, basis) = (&body, basis.as_ref());
+        let send = |conditions| async move { self.send_patch(content_type, body, &conditions, basis).await };
+        self.send_past_conflicts(self.conditions(&stated, basis)?, send).await
     }
 
     /// A merge patch on condition of this very record.

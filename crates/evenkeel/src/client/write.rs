@@ -76,7 +76,7 @@ impl<K: Object> Write<K> {
     }
 
     /// Writes under this field manager.
-    pub fn field_manager(mut self, name: &str) -> Self {
+    pub fn field_manager(mut self, name: impl Into<String>) -> Self {
         self.options.manager = Some(name.into());
         self
     }

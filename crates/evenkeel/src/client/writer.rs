@@ -163,9 +163,24 @@ impl Writer {
         Ok((first, later))
     }
 
+    /// Sends under `first`, and under each of `later` for as long as the answer is a conflict.
+    pub async fn send_past_conflicts<Fut: Future<Output = Result<Arc<Record>>>>(
+        &self,
+        (first, later): (Preconditions, Vec<Preconditions>),
+        send: impl Fn(Preconditions) -> Fut,
+    ) -> Result<Arc<Record>> {
+        let mut result = send(self.enforceable(&first).await?).await;
+        for conditions in &later {
+            if result.as_ref().is_err_and(|error| error.is(ErrorKind::Conflict)) {
+                result = send(self.enforceable(conditions).await?).await;
+            }
+        }
+        result
+    }
+
     /// The status of a custom resource ignores a UID, and would take a write that was meant for a predecessor. So the
     /// UID is checked here, and the write is conditional on the version that had it.
-    pub async fn enforceable(&self, conditions: &Preconditions) -> Result<Preconditions> {
+    async fn enforceable(&self, conditions: &Preconditions) -> Result<Preconditions> {
         let (true, Some(uid), None) = (self.options.status, &conditions.uid, &conditions.version) else {
             return Ok(conditions.clone());
         };

@@ -27,7 +27,7 @@ type Predicate<T> = Box<dyn Fn(Option<&T>, Option<&T>) -> bool + Send + Sync>;
 
 /// A [`Trigger`] from the changes to a kind.
 #[must_use]
-pub struct Source<T> {
+pub struct Mapping<T> {
     access: Access<T>,
     map: Map<T>,
     when: Option<Predicate<T>>,
@@ -38,8 +38,8 @@ impl Trigger {
     ///
     /// `map` sees the old state and the new, so when a reference moves, both ends run. A bare name takes the changed
     /// object's namespace. It must be quick. If the object does not decode, or `map` panics, every primary runs.
-    pub fn on<T: Object, I: IntoIterator<Item = Key>>(map: impl Fn(&T) -> I + Send + Sync + 'static) -> Source<T> {
-        Source { access: Access::read(), map: Box::new(move |object| map(object).into_iter().collect()), when: None }
+    pub fn on<T: Object, I: IntoIterator<Item = Key>>(map: impl Fn(&T) -> I + Send + Sync + 'static) -> Mapping<T> {
+        Mapping { access: Access::read(), map: Box::new(move |object| map(object).into_iter().collect()), when: None }
     }
 
     /// Runs the primary of each key that the stream yields. It is polled while the controller runs, and may end.
@@ -48,7 +48,7 @@ impl Trigger {
     }
 }
 
-impl<T: Object> Source<T> {
+impl<T: Object> Mapping<T> {
     /// The kind, for a dynamic type.
     pub fn kind(mut self, kind: &Kind) -> Self {
         self.access = self.access.kind(kind);
@@ -62,8 +62,8 @@ impl<T: Object> Source<T> {
     }
 }
 
-impl<T: Object> From<Source<T>> for Trigger {
-    fn from(Source { access, map, when }: Source<T>) -> Self {
+impl<T: Object> From<Mapping<T>> for Trigger {
+    fn from(Mapping { access, map, when }: Mapping<T>) -> Self {
         let mapper = move |decoder: &Decoder, step: &Step| {
             let read = |record: Option<&Record>| record.map(|record| decoder.read::<T>(record)).transpose().ok();
             let (before, after) = (read(step.before.as_deref())?, read(step.after.as_deref())?);
@@ -84,7 +84,7 @@ impl fmt::Debug for Trigger {
     }
 }
 
-opaque_debug!(Source);
+opaque_debug!(Mapping);
 
 type Test = dyn Fn(&Decoder, &Record, &Record) -> Option<bool> + Send + Sync;
 

@@ -53,7 +53,7 @@ impl Process {
     pub fn metrics(&self) -> String {
         self.connection.caches().iter().for_each(|cache| drop(cache.status()));
         let tasks = series(&self.connection.transport.metrics.tasks, &[("name", &self.name)]);
-        tasks.set(self.runtime.metrics().num_alive_tasks() as f64);
+        tasks.set((self.runtime.metrics().num_alive_tasks() + self.connection.feeder.tasks()) as f64);
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.connection.transport.metrics.registry);

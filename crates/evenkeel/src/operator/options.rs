@@ -192,8 +192,8 @@ impl Options {
 
     /// Registers the webhooks at this URL, such as `https://127.0.0.1:9443`, in place of the operator's Service. Port 0
     /// means the port that the server listens on.
-    pub fn webhook_url(mut self, url: &str) -> Self {
-        self.serving.url = Some(Url::parse(url));
+    pub fn webhook_url(mut self, url: impl Into<String>) -> Self {
+        self.serving.url = Some(Url::parse(&url.into()));
         self
     }
 

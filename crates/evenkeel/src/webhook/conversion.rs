@@ -14,7 +14,10 @@ use crate::{
     },
     wire::decode::json_fault,
 };
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{SeqAccess, Visitor},
+};
 use serde_json::{Value, json, value::RawValue};
 
 type Read<Hub> = Box<dyn Fn(&RawValue) -> Result<Hub, Failure> + Send + Sync>;
@@ -112,13 +115,44 @@ impl<Hub: Object + Serialize + CustomResourceExt> Default for Versions<Hub> {
 
 opaque_debug!(Versions);
 
+/// The API server takes objects of up to 3 MiB.
+const LARGEST_OBJECT: usize = 8 << 20;
+
 /// The `request` of a ConversionReview.
 #[derive(Deserialize)]
 pub(super) struct Order {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     desired: String,
-    objects: Vec<Box<RawValue>>,
+    objects: Box<RawValue>,
+}
+
+/// Converts an array's items one at a time, since a whole list of `Value`s takes many times its size as text.
+struct Conversions<'a> {
+    converter: &'a Converter,
+    desired: &'a str,
+    converted: &'a mut Vec<String>,
+    fault: &'a mut Option<String>,
+}
+
+impl<'de> Visitor<'de> for Conversions<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a list of objects")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut objects: A) -> Result<(), A::Error> {
+        while self.fault.is_none()
+            && let Some(object) = objects.next_element()?
+        {
+            match self.converter.convert(object, self.desired) {
+                Ok(object) => self.converted.push(object.to_string()),
+                Err(fault) => *self.fault = Some(fault),
+            }
+        }
+        Ok(())
+    }
 }
 
 /// [`Versions`], checked and without its types.
@@ -134,20 +168,19 @@ impl Converter {
         format!("/convert/{}", self.name)
     }
 
-    /// The `response` of a ConversionReview.
-    pub(super) fn answer(&self, order: Order) -> Value {
-        let objects = order.objects.into_iter().map(|object| self.convert(&object, &order.desired));
-        match objects.collect::<Result<Vec<Value>, String>>() {
-            Ok(objects) => {
-                let mut response = json!({"uid": order.uid, "result": {"status": "Success"}});
-                response["convertedObjects"] = objects.into();
-                response
-            }
-            Err(message) => {
-                tracing::error!("{message}");
-                json!({"uid": order.uid, "result": {"status": "Failure", "message": message}})
-            }
+    /// The `response` of a ConversionReview, as JSON.
+    pub(super) fn answer(&self, Order { uid, desired, objects }: Order) -> String {
+        let (mut converted, mut fault) = (Vec::new(), None);
+        let conversions =
+            Conversions { converter: self, desired: &desired, converted: &mut converted, fault: &mut fault };
+        let read = serde_json::Deserializer::from_str(objects.get()).deserialize_seq(conversions);
+        drop(objects);
+        if let Some(message) = fault.or_else(|| read.err().map(|_| "the request's objects are not a list".into())) {
+            tracing::error!("{message}");
+            return json!({"uid": uid, "result": {"status": "Failure", "message": message}}).to_string();
         }
+        let (uid, converted) = (json!(uid), converted.join(","));
+        format!(r#"{{"uid":{uid},"result":{{"status":"Success"}},"convertedObjects":[{converted}]}}"#)
     }
 
     fn convert(&self, object: &RawValue, to: &str) -> Result<Value, String> {
@@ -157,6 +190,9 @@ impl Converter {
             api_version: String,
             #[serde(default)]
             metadata: serde_json::Map<String, Value>,
+        }
+        if object.get().len() > LARGEST_OBJECT {
+            return Err(format!("one of {} is over the limit of {} MiB", self.name, LARGEST_OBJECT >> 20));
         }
         let Original { api_version: from, mut metadata } = serde_json::from_str(object.get())
             .map_err(|error| format!("one of {} cannot be read: {error}", self.name))?;

@@ -13,17 +13,21 @@ use crate::{
     },
 };
 use http::{Method, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Body;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::{Instant, timeout},
+};
 
 /// The API server takes objects of up to 3 MiB, and an update brings two.
 const LARGEST_ADMISSION: usize = 8 << 20;
 /// A conversion may bring a whole list.
 const LARGEST_CONVERSION: usize = 128 << 20;
+/// For all the requests that are being read or answered.
+const ROOM: usize = 256 << 20;
 const SLOWEST_BODY: Duration = Duration::from_secs(10);
 
 type Refusal = (StatusCode, String);
@@ -44,6 +48,8 @@ pub(crate) struct Routes {
     webhooks: Arc<Webhooks>,
     by_path: HashMap<String, Route>,
     client: Client,
+    /// In bytes.
+    room: Semaphore,
 }
 
 impl Routes {
@@ -60,7 +66,12 @@ impl Routes {
                 (series(&metrics.webhook_latency, &labels), series(&metrics.webhook_in_flight, &labels));
             (path, Route { hook, latency, in_flight })
         };
-        Arc::new(Self { by_path: admissions.chain(conversions).map(route).collect(), webhooks, client })
+        Arc::new(Self {
+            by_path: admissions.chain(conversions).map(route).collect(),
+            webhooks,
+            client,
+            room: Semaphore::new(ROOM),
+        })
     }
 
     pub async fn answer(self: Arc<Self>, request: Request) -> Response {
@@ -69,7 +80,7 @@ impl Routes {
         };
         let _call = InFlight::begin(route);
         let response = match self.review(route.hook, request).await {
-            Ok(review) => respond(StatusCode::OK, JSON, review.to_string()),
+            Ok(review) => respond(StatusCode::OK, JSON, review),
             Err((status, reason)) => {
                 tracing::error!(webhook = path, "a call failed: {reason}");
                 text(status, reason)
@@ -80,30 +91,30 @@ impl Routes {
         response
     }
 
-    async fn review(&self, hook: Hook, request: Request) -> Result<Value, Refusal> {
+    async fn review(&self, hook: Hook, request: Request) -> Result<String, Refusal> {
         // An HTTP error, unlike a denial, lets the API server apply the webhook's failure policy.
         let failed = |reason| (StatusCode::INTERNAL_SERVER_ERROR, reason);
         let (api_version, kind, response) = match hook {
             Hook::Admission(at) => {
-                let question: Question = parse(&read(request, LARGEST_ADMISSION).await?)?;
+                let (body, _room) = read(request, LARGEST_ADMISSION, &self.room).await?;
+                let question: Question = parse(body)?;
                 let response = self.webhooks.admissions[at].answer(question, self.client.clone()).await;
-                ("admission.k8s.io/v1", "AdmissionReview", response.map_err(failed)?)
+                ("admission.k8s.io/v1", "AdmissionReview", response.map_err(failed)?.to_string())
             }
             Hook::Conversion(at) => {
-                let (body, webhooks) = (read(request, LARGEST_CONVERSION).await?, self.webhooks.clone());
+                let (body, _room) = read(request, LARGEST_CONVERSION, &self.room).await?;
+                let webhooks = self.webhooks.clone();
                 // A long list must not keep this thread from probes and the Lease.
-                let convert = move || parse(&body).map(|order: Order| webhooks.conversions[at].answer(order));
+                let convert = move || parse(body).map(|order: Order| webhooks.conversions[at].answer(order));
                 let response = tokio::task::spawn_blocking(convert).await.map_err(|error| failed(error.to_string()))?;
                 ("apiextensions.k8s.io/v1", "ConversionReview", response?)
             }
         };
-        let mut review = json!({"apiVersion": api_version, "kind": kind});
-        review["response"] = response;
-        Ok(review)
+        Ok(format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}","response":{response}}}"#))
     }
 }
 
-async fn read(request: Request, limit: usize) -> Result<bytes::Bytes, Refusal> {
+async fn read(request: Request, limit: usize, room: &Semaphore) -> Result<(Vec<u8>, SemaphorePermit<'_>), Refusal> {
     let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over the limit of {} MiB", limit >> 20));
     if request.method() != Method::POST {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "a webhook takes only POST".into()));
@@ -111,21 +122,35 @@ async fn read(request: Request, limit: usize) -> Result<bytes::Bytes, Refusal> {
     if request.body().size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    match timeout(SLOWEST_BODY, Limited::new(request.into_body(), limit).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, format!("the request broke off: {error}"))),
-        Err(_) => Err((StatusCode::REQUEST_TIMEOUT, format!("the request did not arrive within {SLOWEST_BODY:?}"))),
-    }
+    let busy = |_| {
+        let reason = format!("the requests under way are over the limit of {} MiB in all; try again", ROOM >> 20);
+        (StatusCode::SERVICE_UNAVAILABLE, reason)
+    };
+    let receive = async {
+        let (mut body, mut bytes, mut taken) =
+            (request.into_body(), Vec::new(), room.try_acquire_many(0).map_err(busy)?);
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|error| (StatusCode::BAD_REQUEST, format!("the request broke off: {error}")))?;
+            let data = frame.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > limit {
+                return Err(too_large());
+            }
+            taken.merge(room.try_acquire_many(data.len() as u32).map_err(busy)?);
+            bytes.extend_from_slice(&data);
+        }
+        Ok((bytes, taken))
+    };
+    let late = |_| (StatusCode::REQUEST_TIMEOUT, format!("the request did not arrive within {SLOWEST_BODY:?}"));
+    timeout(SLOWEST_BODY, receive).await.map_err(late)?
 }
 
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+fn parse<T: DeserializeOwned>(body: Vec<u8>) -> Result<T, Refusal> {
     #[derive(Deserialize)]
     struct Review<T> {
         request: T,
     }
     // serde's own message may quote the body.
-    serde_json::from_slice(body).map(|review: Review<T>| review.request).map_err(|error| {
+    serde_json::from_slice(&body).map(|review: Review<T>| review.request).map_err(|error| {
         let place = format!("line {}, column {}", error.line(), error.column());
         (StatusCode::BAD_REQUEST, format!("the body is not a v1 review with a request; see {place}"))
     })

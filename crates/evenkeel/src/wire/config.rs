@@ -83,13 +83,24 @@ fn unusable(paths: &[PathBuf], error: &KubeconfigError) -> Error {
     Error::config(format!("cannot use the kubeconfig {}: {cause}", names.join(", ")))
 }
 
+/// What a client is for.
+#[derive(Clone, Copy)]
+pub(super) enum Traffic {
+    Calls,
+    Streams,
+}
+
 /// A client that never retries by itself: `kube`'s own policy repeats writes that are not safe to repeat.
-pub(super) fn connect(mut config: kube::Config) -> Result<kube::Client> {
+pub(super) fn connect(mut config: kube::Config, traffic: Traffic) -> Result<kube::Client> {
     tls_provider()?;
     config.default_retry = false;
     trim_token_file(&mut config.auth_info);
     let url = config.cluster_url.clone();
-    kube::Client::try_from(config).map_err(|error| {
+    let client = match traffic {
+        Traffic::Calls => config.try_into(),
+        Traffic::Streams => super::buffered::client(config),
+    };
+    client.map_err(|error| {
         Error::config(format!(
             "cannot set up a connection to {url}: {}; check the kubeconfig's credentials",
             cause(&error)

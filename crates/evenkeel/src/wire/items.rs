@@ -10,12 +10,15 @@ use super::{
 use crate::model::{Freshness, Result, Version};
 use evenkeel_protobuf::varint;
 use serde::Deserialize;
+use std::time::{Duration, Instant};
 
 /// Nothing is known of the objects' size before the first page.
 const FIRST_PAGE: usize = 500;
 /// Later pages aim at this many bytes: few round trips, and no great strain on a server that builds a page in memory.
 const PAGE_BYTES: usize = 32 << 20;
 const LARGEST_PAGE: usize = 10_000;
+/// The server cuts a list off after 60 s, so on a slow link a page aims at this long instead.
+const PAGE_TIME: Duration = Duration::from_secs(10);
 
 /// Hands each item of a list to `each`, page by page, and returns the list's version.
 ///
@@ -28,7 +31,7 @@ pub(crate) async fn list(
 ) -> Result<Version> {
     let mut next = request.clone().list_freshness(freshness).param("limit", FIRST_PAGE);
     loop {
-        let (mut count, mut bytes) = (0, 0);
+        let (mut count, mut bytes, asked) = (0, 0, Instant::now());
         let page = page(transport, &next, |item, encoding| {
             (count, bytes) = (count + 1, bytes + item.len());
             each(item, encoding)
@@ -37,9 +40,15 @@ pub(crate) async fn list(
         if page.token.is_empty() {
             return Ok(Version::parse(&page.version));
         }
-        let limit = (PAGE_BYTES / (bytes / count.max(1)).max(1)).clamp(1, LARGEST_PAGE);
-        next = request.clone().param("limit", limit).param("continue", &page.token);
+        next = request.clone().param("limit", next_limit(count, bytes, asked.elapsed())).param("continue", &page.token);
     }
+}
+
+fn next_limit(count: usize, bytes: usize, took: Duration) -> usize {
+    let by_size = PAGE_BYTES / (bytes / count.max(1)).max(1);
+    // A page that was slow with few items waited for the server, and smaller ones would not help.
+    let by_time = (count as f64 * PAGE_TIME.div_duration_f64(took)) as usize;
+    by_size.min(by_time.max(FIRST_PAGE)).clamp(1, LARGEST_PAGE)
 }
 
 /// The version of the resource now, for the price of one object.
@@ -60,7 +69,7 @@ async fn page(
             while let Some(item) = items.next()? {
                 each(item, stream.encoding)?;
             }
-            // A fast server must not keep this thread from probes and the Lease.
+            // A fast server must not keep this thread from its other tasks.
             tokio::task::coop::consume_budget().await;
         }
         items.finish()
@@ -276,6 +285,14 @@ mod tests {
             let split = |bytes: &[u8], chunk| split(encoding, bytes, chunk).ok();
             crate::model::seeds::fuzz(&[sample], |bytes| assert_eq!(split(bytes, 3), split(bytes, usize::MAX)));
         }
+    }
+
+    #[test]
+    fn a_page_is_as_large_as_its_bytes_and_the_link_allow() {
+        let limit = |count, bytes, seconds| next_limit(count, bytes, Duration::from_secs_f64(seconds));
+        assert_eq!([limit(500, 500, 0.1), limit(500, 500 << 20, 0.1)], [10_000, 32]);
+        assert_eq!([limit(500, 4 << 20, 0.1), limit(500, 4 << 20, 5.0), limit(500, 4 << 20, 50.0)], [4000, 1000, 500]);
+        assert_eq!(limit(0, 0, 0.0), 500);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Talking to the API server: requests, deadlines, retries, framing, JSON and protobuf.
 
+mod buffered;
 pub(crate) mod config;
 pub(crate) mod decode;
 pub(crate) mod events;

@@ -2,7 +2,7 @@
 
 use super::{
     Encoding, LARGEST_OBJECT,
-    config::{self, ConfigSource},
+    config::{self, ConfigSource, Traffic},
     malformed,
     request::{PROTOBUF, Request},
     status::Refusal,
@@ -27,6 +27,7 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(100), most: Durati
 
 pub(crate) struct Transport {
     source: ConfigSource,
+    traffic: Traffic,
     client: RwLock<kube::Client>,
     /// When the credentials were last read again.
     reloaded: tokio::sync::Mutex<Option<Instant>>,
@@ -65,13 +66,21 @@ struct Miss {
 
 impl Transport {
     pub async fn connect(source: ConfigSource, timeout: Duration) -> Result<Self> {
+        Self::new(source, Traffic::Calls, timeout.clamp(Duration::from_secs(2), FOREVER), Arc::default()).await
+    }
+
+    /// One to the same cluster, for long responses. Its connections belong to the runtime that calls this.
+    pub async fn for_streams(&self) -> Result<Self> {
+        Self::new(self.source.clone(), Traffic::Streams, self.timeout, self.metrics.clone()).await
+    }
+
+    async fn new(source: ConfigSource, traffic: Traffic, timeout: Duration, metrics: Arc<Metrics>) -> Result<Self> {
         let config = source.load().await?;
         let url = &config.cluster_url;
         let host =
             url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default().into();
-        let client = RwLock::new(config::connect(config)?);
-        let timeout = timeout.clamp(Duration::from_secs(2), FOREVER);
-        Ok(Self { source, client, reloaded: None.into(), host, timeout, metrics: Arc::default() })
+        let client = RwLock::new(config::connect(config, traffic)?);
+        Ok(Self { source, traffic, client, reloaded: None.into(), host, timeout, metrics })
     }
 
     pub fn kube(&self) -> kube::Client {
@@ -137,8 +146,9 @@ impl Transport {
             return true;
         }
         // A credential plugin is a blocking child process.
+        let traffic = self.traffic;
         let client = match self.source.load().await {
-            Ok(config) => tokio::task::spawn_blocking(|| config::connect(config)).await,
+            Ok(config) => tokio::task::spawn_blocking(move || config::connect(config, traffic)).await,
             Err(error) => Ok(Err(error)),
         };
         *reloaded = Some(Instant::now());

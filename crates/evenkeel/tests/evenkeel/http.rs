@@ -30,9 +30,5 @@ pub async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, request: 
 /// The sum of the series whose lines begin with `prefix`. There must be one.
 pub fn metric(operator: &Handle, prefix: &str) -> f64 {
     let text = operator.metrics();
-    let values = text.lines().filter(|line| line.starts_with(prefix)).map(|line| line.rsplit(' ').next().unwrap());
-    values
-        .map(|value| value.parse::<f64>().unwrap())
-        .reduce(|a, b| a + b)
-        .unwrap_or_else(|| panic!("no {prefix} in {text}"))
+    evenkeel_test::scrape::sum(text.lines(), prefix).unwrap_or_else(|| panic!("no {prefix} in {text}"))
 }

@@ -8,7 +8,7 @@ use evenkeel::{
     Client, Key, Patch,
     kube::{ResourceExt, core::PartialObjectMeta},
 };
-use evenkeel_test::{Cluster, Match, Proxy, Reply, eventually};
+use evenkeel_test::{Cluster, Match, Proxy, Reply, eventually, scrape};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Service},
@@ -18,7 +18,6 @@ use site_operator::Site;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    io::{Read, Write},
     time::{Duration, Instant},
 };
 use tokio::time::sleep;
@@ -44,14 +43,8 @@ impl Replica {
 
     fn metric(&self, name: &str) -> Option<f64> {
         let log = self.program.log();
-        let mut stream = std::net::TcpStream::connect(log.split("address=").nth(1)?.split_whitespace().next()?).ok()?;
-        stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").ok()?;
-        let mut text = String::new();
-        stream.read_to_string(&mut text).ok()?;
-        text.lines()
-            .filter(|line| line.starts_with(name))
-            .map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
-            .sum()
+        let (_, text) = scrape::get(log.split("address=").nth(1)?.split_whitespace().next()?, "/metrics")?;
+        scrape::sum(text.lines(), name)
     }
 
     /// Resident MiB, tasks and file descriptors.

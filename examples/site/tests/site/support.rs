@@ -111,7 +111,5 @@ impl Rig {
 
 /// The sum of a metric's series.
 pub fn metric(operator: &Handle, name: &str) -> usize {
-    let text = operator.metrics();
-    let series = text.lines().filter(|line| line.starts_with(&format!("{name}{{")));
-    series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() as usize).sum()
+    evenkeel_test::scrape::sum(operator.metrics().lines(), &format!("{name}{{")).unwrap_or_default() as usize
 }

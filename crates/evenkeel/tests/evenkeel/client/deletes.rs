@@ -45,7 +45,7 @@ async fn a_delete_by_uid_spares_a_successor() {
     let _held = rig.proxy.hold(Match::watch(MAPS));
     rig.other_deletes("a").await;
     let second = rig.other_puts("a", "2").await.uid().unwrap();
-    let delete = |uid| client.delete::<ConfigMap>(rig.key("a")).uid(uid);
+    let delete = |uid: &str| client.delete::<ConfigMap>(rig.key("a")).uid(uid);
     fails(delete(&first).await, ErrorKind::Conflict, &first);
     fails(delete("").await, ErrorKind::Invalid, "UID is empty");
     assert_eq!(rig.value_in(&client, "a").await.as_deref(), Some("2"));

@@ -16,6 +16,7 @@ mod metadata;
 mod overlay;
 mod reads;
 mod retries;
+mod thread;
 mod types;
 mod waits;
 mod writes;

@@ -3,6 +3,7 @@
 mod admission;
 mod certificates;
 mod conversion;
+mod key_formats;
 mod requests;
 
 use crate::{

@@ -5,25 +5,24 @@ use evenkeel::{
     Client, Handle, Key, Operator, Options, Patch,
     kube::{CustomResourceExt, ResourceExt},
 };
-use evenkeel_test::{Cluster, Identity, Scene, Sweep, eventually};
+use evenkeel_test::{Cluster, Identity, Scene, Sweep, eventually, scrape};
 use serde_json::json;
-use std::{io, net::SocketAddr};
+use std::net::SocketAddr;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
+    io::copy_bidirectional,
     net::{TcpListener, TcpStream},
+    task::spawn_blocking,
 };
 
-async fn is_ready(operator: &Handle) -> io::Result<bool> {
-    let (mut probe, mut answer) = (TcpStream::connect(operator.probe_address().unwrap()).await?, String::new());
-    probe.write_all(b"GET /readyz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").await?;
-    probe.read_to_string(&mut answer).await?;
-    Ok(answer.starts_with("HTTP/1.1 200"))
+async fn is_ready(operator: &Handle) -> bool {
+    let probes = operator.probe_address().unwrap();
+    spawn_blocking(move || scrape::get(probes, "/readyz")).await.unwrap().is_some_and(|(status, _)| status == 200)
 }
 
 /// Lets a call through only while the readiness probe succeeds, as a Service does.
 async fn forward(service: TcpListener, operator: Handle) {
     while let Ok((mut call, _)) = service.accept().await {
-        if is_ready(&operator).await.unwrap_or(false) {
+        if is_ready(&operator).await {
             let mut webhook = TcpStream::connect(operator.webhook_address().unwrap()).await.unwrap();
             tokio::spawn(async move { copy_bidirectional(&mut call, &mut webhook).await });
         }
@@ -36,7 +35,7 @@ async fn start(operator: Operator, account: &Identity, home: &str) -> Handle {
     let options = Options::default().config(account.config()).install_namespace(home);
     let options = options.probe_address(loopback).webhook_address(loopback);
     let url = format!("https://{}", service.local_addr().unwrap());
-    let operator = operator.start(options.webhook_url(&url)).await.unwrap();
+    let operator = operator.start(options.webhook_url(url)).await.unwrap();
     tokio::spawn(forward(service, operator.clone()));
     operator
 }
@@ -67,7 +66,7 @@ async fn both_converge(first: Option<usize>) {
         if let (Some(_), [alone]) = (first, &operators[..]) {
             let is_failing = |line: &str| line.starts_with("evenkeel_cache_failing") && line.ends_with(" 1.0");
             eventually("a failing cache", async || Handle::metrics(alone).lines().any(is_failing).then_some(())).await;
-            assert!(is_ready(alone).await.unwrap());
+            assert!(is_ready(alone).await);
         }
         operators.push(start(operator, &account, home).await);
     }

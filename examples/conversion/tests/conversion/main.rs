@@ -1,0 +1,4 @@
+//! Both operators, against a real kube-apiserver and etcd.
+
+mod limits;
+mod operators;

@@ -6,7 +6,15 @@ use crate::{Error, Wire, special};
 
 pub(crate) fn message(schema: &Schema, mut bytes: &[u8]) -> Result<(), Error> {
     let (mut seen, mut last, mut index) = (0, 0, 0);
-    while !bytes.is_empty() {
+    loop {
+        let before = seen;
+        schema.pass_strings(&mut bytes, &mut seen);
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        if seen != before {
+            last = 0;
+        }
         let (number, wire) = take_field(&mut bytes)?;
         let (field, bit) = schema.field(number)?;
         if seen & bit == 0 {
@@ -21,7 +29,6 @@ pub(crate) fn message(schema: &Schema, mut bytes: &[u8]) -> Result<(), Error> {
             return Err(if field.shape == Shape::List { error.at(index) } else { error }.within(field.name));
         }
     }
-    Ok(())
 }
 
 #[inline(always)]

@@ -19,6 +19,14 @@ struct Frame<'de> {
     seen: u64,
 }
 
+impl<'de> Frame<'de> {
+    #[inline(always)]
+    fn at_next_field(&mut self) -> Option<&'de [u8]> {
+        self.schema.pass_omitted(&mut self.rest, &mut self.seen);
+        (!self.rest.is_empty()).then_some(self.rest)
+    }
+}
+
 pub(crate) struct Entries<'de> {
     frame: Frame<'de>,
     /// The messages around an inline struct, outermost first.
@@ -68,8 +76,7 @@ impl<'de> Entries<'de> {
 
     fn next_field(&mut self) -> Result<bool, Error> {
         loop {
-            while !self.frame.rest.is_empty() {
-                let start = self.frame.rest;
+            while let Some(start) = self.frame.at_next_field() {
                 let (number, wire) = take_field(&mut self.frame.rest)?;
                 let (field, bit) = self.frame.schema.field(number)?;
                 if self.frame.seen & bit != 0 {

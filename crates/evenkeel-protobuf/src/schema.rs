@@ -14,6 +14,10 @@ pub(crate) struct Schema {
     pub fields: &'static [Field],
     /// The fields that JSON shows even when protobuf lacks them.
     pub always: u64,
+    /// The single strings.
+    strings: u64,
+    /// The single strings that JSON lacks when they are empty.
+    omitted_strings: u64,
 }
 
 pub(crate) struct Field {
@@ -71,14 +75,39 @@ pub(crate) enum Rule {
 
 impl Schema {
     pub const fn new(fields: &'static [Field]) -> Self {
-        let (mut always, mut index) = (0, 0);
+        let (mut always, mut strings, mut omitted_strings, mut index) = (0, 0, 0, 0);
         while index < fields.len() {
             if matches!(fields[index].rule, Rule::OrNull | Rule::OrEmpty) {
                 always |= 1 << index;
             }
+            if let Field { shape: Shape::One, ty: Type::Str, rule, .. } = fields[index] {
+                strings |= 1 << index;
+                omitted_strings |= (matches!(rule, Rule::OmitZero) as u64) << index;
+            }
             index += 1;
         }
-        Self { fields, always }
+        Self { fields, always, strings, omitted_strings }
+    }
+
+    /// Passes the short strings at the front of `bytes` that are not yet `seen`, which is most of an object.
+    #[inline(always)]
+    pub fn pass_strings(&self, bytes: &mut &[u8], seen: &mut u64) {
+        while let [tag, length @ ..0x80, ref rest @ ..] = **bytes
+            && let bit @ 1.. = bit_of_short_tag(tag) & self.strings & !*seen
+            && let Some(rest) = rest.get(usize::from(length)..)
+        {
+            (*bytes, *seen) = (rest, *seen | bit);
+        }
+    }
+
+    /// Passes the empty strings at the front of `bytes` that JSON lacks. The server sends them all.
+    #[inline(always)]
+    pub fn pass_omitted(&self, bytes: &mut &[u8], seen: &mut u64) {
+        while let [tag, 0, ref rest @ ..] = **bytes
+            && let bit @ 1.. = bit_of_short_tag(tag) & self.omitted_strings & !*seen
+        {
+            (*bytes, *seen) = (rest, *seen | bit);
+        }
     }
 
     /// A field and its bit, by a number from the wire.
@@ -95,6 +124,12 @@ impl Schema {
     pub fn number(&self, name: &str) -> Option<u32> {
         (1..).zip(self.fields).find_map(|(number, field)| (field.name == name).then_some(number))
     }
+}
+
+/// The bit of a length-delimited field whose tag is one byte. Zero for any other.
+#[inline(always)]
+fn bit_of_short_tag(tag: u8) -> u64 {
+    u64::from(tag & 0x87 == 2) << (tag >> 3) >> 1
 }
 
 impl Type {

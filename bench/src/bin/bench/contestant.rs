@@ -67,7 +67,8 @@ impl Stage {
         fs::write(&authority, format!("-----BEGIN CERTIFICATE-----\n{certificate}\n-----END CERTIFICATE-----\n"))?;
         let credentials = serde_json::to_value(&config.auth_info)?;
 
-        let program = std::env::current_exe()?.with_file_name(format!("bench-{}", contestant.program));
+        let role = if ["sites", "readers"].contains(&job[0]) { "-operator" } else { "" };
+        let program = std::env::current_exe()?.with_file_name(format!("bench-{}{role}", contestant.program));
         let mut command = Command::new(&program);
         command
             .arg(job[0])

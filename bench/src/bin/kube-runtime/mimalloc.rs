@@ -1,4 +1,4 @@
-//! kube-runtime on mimalloc. Decoding and cloning objects is mostly allocation.
+//! kube-runtime's cache alone, on mimalloc. Decoding and cloning objects is mostly allocation.
 
 mod contestant;
 
@@ -6,5 +6,5 @@ mod contestant;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> anyhow::Result<()> {
-    contestant::main()
+    contestant::main::<false>()
 }

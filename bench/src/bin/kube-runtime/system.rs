@@ -1,7 +1,7 @@
-//! kube-runtime on the system's allocator.
+//! kube-runtime's cache alone, on the system's allocator.
 
 mod contestant;
 
 fn main() -> anyhow::Result<()> {
-    contestant::main()
+    contestant::main::<false>()
 }

@@ -8,6 +8,8 @@
 
 /// How many bytes are hashed. A shorter copy would save nothing.
 const WINDOW: usize = 6;
+/// After a copy in step of this length, no longer one is looked for.
+const GOOD_ENOUGH: usize = 32;
 /// A count of literals that says that the rest of the count follows.
 const MANY: usize = 63;
 
@@ -82,25 +84,23 @@ impl Encoder {
         let (mut done, mut level, mut at) = (0, 0, 0);
         while let Some(here) = word(object, at) {
             let in_step = level + (at - done);
-            let elsewhere = dictionary.places.slots[dictionary.places.slot(hash(here))] as usize;
-            let slot = self.seen.slot(hash(here));
-            let earlier = std::mem::replace(&mut self.seen.slots[slot], at as u32) as usize;
-            let like = |source: &[u8], from: usize| match word(source, from) {
-                Some(there) if window(there) == window(here) => common_prefix(&source[from..], &object[at..]),
-                _ => 0,
-            };
-            let (mut source, mut from, mut length, mut itself) = (known, in_step, like(known, in_step), false);
-            if elsewhere != in_step
-                && let longer = like(known, elsewhere)
-                && longer > length + 2
-            {
-                (from, length) = (elsewhere, longer);
-            }
-            if earlier < at
-                && let longer = like(object, earlier)
-                && longer > length + 2
-            {
-                (source, from, length, itself) = (object, earlier, longer, true);
+            let (mut source, mut from, mut itself) = (known, in_step, false);
+            let mut length = likeness(known, from, here, &object[at..]);
+            if length < GOOD_ENOUGH {
+                let elsewhere = dictionary.places.slots[dictionary.places.slot(hash(here))] as usize;
+                let slot = self.seen.slot(hash(here));
+                let earlier = std::mem::replace(&mut self.seen.slots[slot], at as u32) as usize;
+                if let longer = likeness(known, elsewhere, here, &object[at..])
+                    && longer > length + 2
+                {
+                    (from, length) = (elsewhere, longer);
+                }
+                if earlier < at
+                    && let longer = likeness(object, earlier, here, &object[at..])
+                    && longer > length + 2
+                {
+                    (source, from, length, itself) = (object, earlier, longer, true);
+                }
             }
             if length == 0 {
                 // Ever faster through what does not compress.
@@ -125,6 +125,7 @@ impl Encoder {
         &self.output
     }
 
+    #[inline(always)]
     fn step(&mut self, literals: &[u8], origin: u8, length: usize, address: usize) {
         self.output.push(origin << 6 | literals.len().min(MANY) as u8);
         if literals.len() >= MANY {
@@ -197,6 +198,15 @@ fn window(word: u64) -> u64 {
 
 fn hash(word: u64) -> usize {
     (window(word).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 49) as usize
+}
+
+/// How much of `rest`, which begins with the word `first`, stands in `source` at `from`. Zero if too little does.
+#[inline(always)]
+fn likeness(source: &[u8], from: usize, first: u64, rest: &[u8]) -> usize {
+    match word(source, from) {
+        Some(there) if window(there ^ first) == 0 => common_prefix(&source[from..], rest),
+        _ => 0,
+    }
 }
 
 fn common_prefix(a: &[u8], b: &[u8]) -> usize {

@@ -2,7 +2,8 @@
 
 use super::{
     Record, Step,
-    store::{Fact, Store, Table},
+    store::{Fact, Store},
+    table::Table,
 };
 use crate::model::{Key, Kind, Version};
 use serde_json::{Value, json};

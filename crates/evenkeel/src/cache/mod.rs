@@ -14,6 +14,7 @@ pub(crate) mod record;
 pub(crate) mod shared;
 pub(crate) mod source;
 pub(crate) mod store;
+pub(crate) mod table;
 pub(crate) mod watch;
 
 #[cfg(test)]

@@ -1,12 +1,7 @@
 //! A cache as its readers share it: one store for each watched namespace, with indexes, listeners and waiters.
 
 use super::{
-    Query, Record, Step,
-    health::Health,
-    index::IndexTable,
-    memo::Decoder,
-    store::{Store, Table},
-    watch::Spec,
+    Query, Record, Step, health::Health, index::IndexTable, memo::Decoder, store::Store, table::Table, watch::Spec,
 };
 use crate::{
     model::{Error, ErrorKind, HashMap, Key, Kind, Result, Version, metrics::series},
@@ -203,7 +198,7 @@ impl Cache {
     pub fn measure(&self) -> (usize, usize) {
         let state = self.state.lock();
         let records = state.shards.iter().flat_map(|shard| shard.store.records(None));
-        let entry = size_of::<(Key, Arc<Record>)>() as f64;
+        let entry = size_of::<Arc<Record>>() as f64;
         let (objects, bytes) =
             records.fold((0, 0.0), |(objects, bytes), record| (objects + 1, bytes + entry + record.bytes()));
         (objects, bytes as usize + self.decoder.bytes())

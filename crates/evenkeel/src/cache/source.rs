@@ -6,7 +6,7 @@ use super::{
     Cache, Step,
     feeder::{self, Feeder},
     shared::Shard,
-    store::Table,
+    table::Table,
 };
 use crate::{
     model::{

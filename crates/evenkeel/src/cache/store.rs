@@ -5,7 +5,7 @@
 //!
 //! There is no I/O and no clock here. Each input appends the steps that it causes in what readers see.
 
-use super::Record;
+use super::{Record, table::Table};
 use crate::model::{HashMap, Key, Version};
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -53,40 +53,6 @@ impl Fact {
 
     fn buries(&self, record: Option<&Arc<Record>>) -> bool {
         matches!((self, record), (Self::Deleted { uid, .. }, Some(record)) if uid == record.uid())
-    }
-}
-
-/// Records by namespace, so that a list in one namespace does not pay for the others.
-#[derive(Default)]
-pub(crate) struct Table(HashMap<Box<str>, HashMap<Key, Arc<Record>>>);
-
-impl Table {
-    pub fn get(&self, key: &Key) -> Option<&Arc<Record>> {
-        self.0.get(key.namespace().unwrap_or_default())?.get(key)
-    }
-
-    pub fn insert(&mut self, record: Arc<Record>) {
-        let namespace = record.key.namespace().unwrap_or_default();
-        let records = match self.0.get_mut(namespace) {
-            Some(records) => records,
-            None => self.0.entry(namespace.into()).or_default(),
-        };
-        // The old key's text belongs to the old record, and should go with it.
-        records.remove(&record.key);
-        records.insert(record.key.clone(), record);
-    }
-
-    fn remove(&mut self, key: &Key) {
-        let namespace = key.namespace().unwrap_or_default();
-        if self.0.get_mut(namespace).is_some_and(|records| records.remove(key).is_some() && records.is_empty()) {
-            self.0.remove(namespace);
-        }
-    }
-
-    fn records(&self, namespace: Option<&str>) -> impl Iterator<Item = &Arc<Record>> {
-        let one = namespace.and_then(|namespace| self.0.get(namespace));
-        let all = namespace.is_none().then(|| self.0.values()).into_iter().flatten();
-        one.into_iter().chain(all).flat_map(HashMap::values)
     }
 }
 

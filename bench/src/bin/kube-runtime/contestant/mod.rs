@@ -9,7 +9,7 @@
 
 mod operators;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bench::{
     Job, Task,
     cache::{self, Cache, Marked},
@@ -30,22 +30,33 @@ use tokio::runtime::Builder;
 trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Watched for K {}
 
-pub fn main() -> Result<()> {
+/// A program holds the code of one role alone, since code counts as memory.
+pub fn main<const OPERATOR: bool>() -> Result<()> {
     let task = Task::given()?;
     let mut runtime = if task.has("one-thread") { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    runtime.enable_all().build()?.block_on(async {
-        let client = Client::try_from(bench::config(&task.kubeconfig).await?)?;
-        match task.job {
-            Job::Pods => hold::<Pod>(&task, client).await,
-            Job::PodMetadata => hold::<PartialObjectMeta<Pod>>(&task, client).await,
-            Job::Widgets => hold::<Widget>(&task, client).await,
-            Job::Secrets => hold::<Secret>(&task, client).await,
-            Job::SecretMetadata => hold::<PartialObjectMeta<Secret>>(&task, client).await,
-            Job::Sites if task.has("careful") => operators::careful_sites(&task, client).await,
-            Job::Sites => operators::plain_sites(&task, client).await,
-            Job::Readers => operators::readers(&task, client).await,
-        }
-    })
+    let runtime = runtime.enable_all().build()?;
+    let client = runtime.block_on(async { anyhow::Ok(Client::try_from(bench::config(&task.kubeconfig).await?)?) })?;
+    if OPERATOR { runtime.block_on(operate(&task, client)) } else { runtime.block_on(cache(&task, client)) }
+}
+
+async fn cache(task: &Task, client: Client) -> Result<()> {
+    match task.job {
+        Job::Pods => hold::<Pod>(task, client).await,
+        Job::PodMetadata => hold::<PartialObjectMeta<Pod>>(task, client).await,
+        Job::Widgets => hold::<Widget>(task, client).await,
+        Job::Secrets => hold::<Secret>(task, client).await,
+        Job::SecretMetadata => hold::<PartialObjectMeta<Secret>>(task, client).await,
+        _ => bail!("that is a job for an operator"),
+    }
+}
+
+async fn operate(task: &Task, client: Client) -> Result<()> {
+    match task.job {
+        Job::Sites if task.has("careful") => operators::careful_sites(task, client).await,
+        Job::Sites => operators::plain_sites(task, client).await,
+        Job::Readers => operators::readers(task, client).await,
+        _ => bail!("that is a job for a cache"),
+    }
 }
 
 /// A store, and the stream that fills it while it is polled.

@@ -1,17 +1,13 @@
-//! evenkeel, on its defaults.
+//! evenkeel's cache alone, on its defaults.
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use bench::{
     Job, Task,
     cache::{self, Cache, Marked},
-    kinds::{Site, Widget},
-    operator,
+    kinds::Widget,
 };
-use evenkeel::{Client, Object, Options, prelude::*};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{ConfigMap, Pod, Secret, Service},
-};
+use evenkeel::{Client, Object, prelude::*};
+use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::core::PartialObjectMeta;
 use std::marker::PhantomData;
 
@@ -24,8 +20,7 @@ async fn main() -> Result<()> {
         Job::Widgets => hold::<Widget>(&task).await,
         Job::Secrets => hold::<Secret>(&task).await,
         Job::SecretMetadata => hold::<PartialObjectMeta<Secret>>(&task).await,
-        Job::Sites => operate(&task, Controller::new("site", converge).owns::<Deployment>().owns::<Service>()).await,
-        Job::Readers => operate(&task, Controller::new("reader", read)).await,
+        _ => bail!("that is a job for an operator"),
     }
 }
 
@@ -59,26 +54,4 @@ impl<K: Object + Marked> Cache for Held<K> {
     async fn secret_size(&self, key: &Key) -> Result<usize> {
         Ok(cache::size(&*self.0.get::<Secret>(key).await?.context("the Secret is missing")?))
     }
-}
-
-async fn operate(task: &Task, controller: Controller<Site>) -> Result<()> {
-    let options = Options::default().kubeconfig(&task.kubeconfig).namespaces([&task.namespace]);
-    let handle = Operator::new("bench").controller(controller.reads::<ConfigMap>()).start(options).await?;
-    handle.ready().await?;
-    operator::serve().await
-}
-
-async fn converge(site: Arc<Site>, cx: Context<Site>) -> Result<Action, Failure> {
-    operator::started(&site);
-    let Some(content) = cx.get::<ConfigMap>(&site.spec.content).await? else { return Ok(Action::done()) };
-    let deployment = cx.own(site.deployment(&content)?).await?;
-    cx.own(site.service()?).await?;
-    cx.set_status(site.status_from(&deployment)).await?;
-    Ok(Action::done())
-}
-
-async fn read(site: Arc<Site>, cx: Context<Site>) -> Result<Action, Failure> {
-    operator::started(&site);
-    std::hint::black_box(cx.get::<ConfigMap>(&site.spec.content).await?);
-    Ok(Action::done())
 }

@@ -29,7 +29,7 @@ pub struct Args {
     /// The debug page's port on 127.0.0.1 [default: a free one]
     #[arg(long, value_name = "PORT")]
     debug_port: Option<u16>,
-    /// More flags for the operator
+    /// More flags for the operator. They go before those that `dev` sets, which win
     #[arg(last = true, value_name = "FLAGS")]
     flags: Vec<OsString>,
 }

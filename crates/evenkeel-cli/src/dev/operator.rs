@@ -54,10 +54,12 @@ impl Launcher<'_> {
     pub fn start(&self, program: &Path) -> Result<Running> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", SUPERVISOR, "evenkeel-dev"]).arg(program);
+        // First, so that a program can take its own flags from the front.
+        command.args(self.flags);
         command.arg("--kubeconfig").arg(self.cluster.kubeconfig()).env("KUBECONFIG", self.cluster.kubeconfig());
         command.args(["--install-crds", "--health-probe-bind-address=0", "--metrics-bind-address=0"]);
         command.args(["--webhook-bind-address=127.0.0.1:0", "--webhook-url=https://127.0.0.1:0"]);
-        command.arg(format!("--debug-bind-address={}", self.page)).args(self.flags);
+        command.arg(format!("--debug-bind-address={}", self.page));
         // In a group of its own, Ctrl-C does not end the supervisor before its work is done.
         let spawned = command.stdin(Stdio::piped()).process_group(0).spawn();
         let mut supervisor = spawned.with_context(|| format!("cannot run {} through /bin/sh", program.display()))?;

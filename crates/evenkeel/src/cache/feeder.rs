@@ -49,6 +49,12 @@ impl Feeder {
         started.await.map_err(no_thread)?
     }
 
+    /// For tests on virtual time.
+    #[cfg(test)]
+    pub fn on_this_runtime(transport: Arc<Transport>) -> Self {
+        Self { runtime: runtime::Handle::current(), transport, _alive: oneshot::channel().0 }
+    }
+
     pub fn tasks(&self) -> usize {
         self.runtime.metrics().num_alive_tasks()
     }

@@ -1,5 +1,7 @@
 //! The loop that lists and watches one namespace, or all, and heals whatever breaks.
 
+#[cfg(test)]
+mod backoff_tests;
 mod intake;
 
 use super::{

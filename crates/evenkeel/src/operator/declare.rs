@@ -1,4 +1,9 @@
-use super::{handle::Handle, launch::launch, options::Options, task::Task};
+use super::{
+    handle::{Exposition, Handle},
+    launch::launch,
+    options::Options,
+    task::Task,
+};
 #[cfg(feature = "servers")]
 use crate::webhook::{
     admission::{Admission, AnyAdmission},
@@ -32,6 +37,7 @@ pub struct Operator {
     pub(super) rules: Vec<PolicyRule>,
     pub(super) controllers: Vec<AnyController>,
     pub(super) tasks: Vec<Task>,
+    pub(super) metrics: Vec<Exposition>,
     #[cfg(feature = "servers")]
     pub(super) admissions: Vec<Result<AnyAdmission>>,
     #[cfg(feature = "servers")]
@@ -52,6 +58,7 @@ impl Operator {
             rules: Vec::new(),
             controllers: Vec::new(),
             tasks: Vec::new(),
+            metrics: Vec::new(),
             #[cfg(feature = "servers")]
             admissions: Vec::new(),
             #[cfg(feature = "servers")]
@@ -89,6 +96,15 @@ impl Operator {
     /// Adds a rule to the ClusterRole in the manifests, for what no declaration can say.
     pub fn rule(mut self, rule: PolicyRule) -> Self {
         self.rules.push(rule);
+        self
+    }
+
+    /// Serves metrics of your own beside evenkeel's, from any library.
+    ///
+    /// `encode` is called at each scrape, and returns Prometheus or OpenMetrics text. It must not block, nor use one of
+    /// evenkeel's metric names. If it panics, that scrape lacks its metrics.
+    pub fn metrics(mut self, encode: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.metrics.push(Box::new(encode));
         self
     }
 

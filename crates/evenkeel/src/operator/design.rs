@@ -1,6 +1,6 @@
 //! An operator's declarations, checked. What runs and what the manifests ask for both come from here.
 
-use super::{declare::Operator, options::Options, task::Task};
+use super::{declare::Operator, handle::Exposition, options::Options, task::Task};
 #[cfg(feature = "servers")]
 use crate::webhook::Webhooks;
 use crate::{
@@ -25,6 +25,7 @@ pub(super) struct Design {
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only manifests read the rules"))]
     pub rules: Vec<PolicyRule>,
     pub tasks: Vec<Task>,
+    pub metrics: Vec<Exposition>,
     #[cfg(feature = "servers")]
     pub webhooks: std::sync::Arc<Webhooks>,
 }
@@ -47,6 +48,7 @@ impl Design {
             controllers: controllers.collect::<Result<_>>()?,
             rules: operator.rules,
             tasks: operator.tasks,
+            metrics: operator.metrics,
             #[cfg(feature = "servers")]
             webhooks: std::sync::Arc::new(Webhooks {
                 admissions: operator.admissions.into_iter().collect::<Result<_>>()?,

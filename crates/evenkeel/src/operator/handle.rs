@@ -5,7 +5,7 @@ use crate::{
         Client,
         connection::{Connection, Fence, View},
     },
-    model::{Call, Error, ErrorKind, Result, metrics::series},
+    model::{Call, Error, ErrorKind, Result, metrics::series, panic::contain},
 };
 use std::{
     fmt,
@@ -27,6 +27,9 @@ pub struct Handle {
     heeds_stop: Arc<AtomicBool>,
 }
 
+/// Encodes some of the user's metrics.
+pub(super) type Exposition = Box<dyn Fn() -> String + Send + Sync>;
+
 /// What all the parts of a running operator share.
 pub(super) struct Process {
     pub name: String,
@@ -35,6 +38,7 @@ pub(super) struct Process {
     pub views: Vec<Arc<View>>,
     /// `None` without an election.
     pub fence: Option<Arc<Fence>>,
+    pub expositions: Vec<Exposition>,
     pub runtime: tokio::runtime::Handle,
     pub stop: CancellationToken,
     pub phase: watch::Sender<Phase>,
@@ -55,6 +59,15 @@ impl Process {
         let tasks = series(&self.connection.transport.metrics.tasks, &[("name", &self.name)]);
         tasks.set((self.runtime.metrics().num_alive_tasks() + self.connection.feeder.tasks()) as f64);
         let mut text = String::new();
+        for exposition in &self.expositions {
+            match contain(exposition) {
+                // OpenMetrics allows no blank line, and one end.
+                Ok(own) => {
+                    text.extend(own.lines().filter(|line| !["", "# EOF"].contains(line)).flat_map(|line| [line, "\n"]))
+                }
+                Err(panic) => tracing::error!("the function that was given to `Operator::metrics` panicked: {panic}"),
+            }
+        }
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.connection.transport.metrics.registry);
         text

@@ -44,6 +44,7 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Handl
         views: runners.iter().map(|runner| &runner.client).chain([&client]).map(|client| client.0.clone()).collect(),
         connection,
         fence,
+        expositions: design.metrics,
         runtime: tokio::runtime::Handle::current(),
         stop: CancellationToken::new(),
         phase: watch::Sender::new(Phase::Starting),

@@ -1,6 +1,5 @@
 //! The cache and the client, without a controller.
 
-mod backoff;
 mod bad_input;
 mod bad_objects;
 mod changes;

@@ -94,3 +94,14 @@ async fn every_series_exists_from_the_start_counts_what_happened_and_names_no_ob
     }
     assert!(!operator.metrics().contains("object-"));
 }
+
+#[tokio::test]
+async fn a_programs_own_metrics_are_served_before_the_one_end_and_a_panic_loses_only_its_own() {
+    let rig = Rig::shared().await;
+    let operator = Operator::new("own").metrics(|| "# TYPE queues gauge\n\nqueues 3\n# EOF\n".into());
+    let operator = operator.metrics(|| panic!("broken")).metrics(|| "brokers 1".into());
+    let operator = operator.start(rig.options().metrics_address(loopback())).await.unwrap();
+    let (_, text) = get(operator.metrics_address().unwrap(), "/metrics").await.unwrap();
+    assert!(text.starts_with("# TYPE queues gauge\nqueues 3\nbrokers 1\n#"), "{text}");
+    assert!(text.contains("evenkeel_tasks{") && text.ends_with("# EOF\n") && text.matches("# EOF").count() == 1);
+}

@@ -1,10 +1,21 @@
 //! The load that failing caches put on a server, in virtual time against a mock.
 
-use super::helpers::*;
-use evenkeel::kube::Config;
+use crate::{
+    cache::{Cache, feeder::Feeder, watch::Watch},
+    model::{
+        Freshness,
+        upstream::{api::core::v1::ConfigMap, kube::Config},
+    },
+    wire::{
+        config::ConfigSource,
+        transport::{DEFAULT_TIMEOUT, Transport},
+    },
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::ErrorKind::WouldBlock,
+    sync::Arc,
+    time::Duration,
 };
 use tokio::{
     net::TcpListener,
@@ -41,8 +52,10 @@ async fn list_times(answer: fn(&str) -> (u16, &'static str)) -> Vec<Vec<f64>> {
             });
         }
     });
-    let watch = Watch::<ConfigMap>::new().namespaces((0..50).map(|n| format!("n{n}"))).optional();
-    let _connecting = tokio::spawn(Client::builder("test").config(config).cache(watch).connect());
+    let watch = Watch::<ConfigMap>::new().namespaces((0..50).map(|n| format!("n{n}")));
+    let transport = Arc::new(Transport::connect(ConfigSource::Given(config.into()), DEFAULT_TIMEOUT).await.unwrap());
+    let cache = Arc::new(Cache::new(0, watch.declare().unwrap().spec, transport.clone()));
+    super::start(&Feeder::on_this_runtime(transport), &cache, &Freshness::Latest, true, &Default::default());
     // A paused clock jumps to the next timer even while a socket has data, so the steps are kept small.
     while start.elapsed() < Duration::from_secs(120) {
         sleep(Duration::from_millis(10)).await;

@@ -85,6 +85,16 @@ fn of_two_responses_out_of_order_the_newer_stays() {
 }
 
 #[test]
+fn no_version_of_a_deleted_object_brings_it_back_and_a_successor_does() {
+    let mut scene = Scene::listed([d(1, 1)], 1);
+    scene.response(deleted(1, 1));
+    scene.response(Fact::Present(d(1, 2)));
+    assert_eq!(scene.version(), None);
+    scene.response(Fact::Present(d(2, 4)));
+    assert_eq!(scene.version(), Some(4));
+}
+
+#[test]
 fn a_late_response_does_not_bring_back_what_the_watch_saw_deleted() {
     let mut scene = Scene::listed([], 1);
     scene.event(d(1, 2));

@@ -17,7 +17,7 @@ use crate::{
     model::{Key, Labels, Version, backoff::Backoff, seeds::for_each_seed},
 };
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -53,6 +53,17 @@ struct World {
     runs: BTreeMap<Key, (Stage, Report)>,
     /// Each write that met no conflict: who made it, from which version, and to which.
     clean_writes: Vec<(Key, Option<Version>, Version)>,
+    debts: BTreeMap<Key, Debts>,
+}
+
+/// What the tracker owes one primary. A retry or a repair could hide a miss from the outputs.
+#[derive(Default)]
+struct Debts {
+    /// The keys that were read by the last run that succeeded, and by those that have failed since.
+    kept: BTreeSet<Key>,
+    asked: BTreeSet<Key>,
+    /// Somebody else has changed what the present run has read.
+    overtaken: bool,
 }
 
 fn named(role: &str, primary: &Key) -> Key {
@@ -122,7 +133,9 @@ impl World {
             Stage::Compare(found) => {
                 self.ask(&primary, Subject::Key(output.clone()));
                 let shown = self.store.get(&output);
-                let seen = shown.map(|record| record.version.clone());
+                // A caller may state a version that the cache has not reached.
+                let known = if self.random.u8(..4) == 0 { self.server.stored(&output) } else { shown };
+                let seen = known.map(|record| record.version.clone());
                 if value(shown) == found { Stage::End } else { Stage::Write { found, seen } }
             }
             Stage::Write { found, seen } => {
@@ -160,18 +173,43 @@ impl World {
         self.queue.wake(primary, Cause::Stream, self.now);
     }
 
+    fn check_debts(&mut self, step: &Step, woken: &[Key]) {
+        for (primary, debts) in &mut self.debts {
+            if !self.runs.contains_key(primary) {
+                assert!(!debts.kept.contains(&step.key) || woken.contains(primary), "G3: {primary} forgot a read");
+            } else if let (Some(before), Some(after), true) =
+                (&step.before, &step.after, debts.asked.contains(&step.key))
+            {
+                let write = (primary.clone(), Some(before.version.clone()), after.version.clone());
+                debts.overtaken |= !self.clean_writes.contains(&write);
+            }
+        }
+    }
+
     fn handle(&mut self) {
         match self.inbox.pop_front() {
             None => {}
-            Some(Message::Asked(primary, interest)) => self.tracker.asked(&primary, interest),
+            Some(Message::Asked(primary, interest)) => {
+                if let Subject::Key(key) = &interest.subject {
+                    self.debts.entry(primary.clone()).or_default().asked.insert(key.clone());
+                }
+                self.tracker.asked(&primary, interest);
+            }
             Some(Message::Changed(hit)) => {
                 let owner = hit.1.key.name().strip_prefix("output-").map(Key::from);
                 let ties = Ties { kin: owner.into_iter().collect(), ..Ties::default() };
-                self.tracker.changed(&hit, ties).iter().for_each(|primary| self.wake(primary, &hit));
+                let woken = self.tracker.changed(&hit, ties);
+                self.check_debts(&hit.1, &woken);
+                woken.iter().for_each(|primary| self.wake(primary, &hit));
             }
             Some(Message::Ended(primary, report, failed)) => {
                 self.runs.remove(&primary);
-                if let Some(hit) = self.tracker.end(&primary, &report, failed).woken_by {
+                let woken_by = self.tracker.end(&primary, &report, failed).woken_by;
+                let Debts { kept, asked, overtaken } = self.debts.entry(primary.clone()).or_default();
+                assert!(!std::mem::take(overtaken) || woken_by.is_some(), "G3: {primary} took a change for its own");
+                kept.retain(|_| failed);
+                kept.append(asked);
+                if let Some(hit) = woken_by {
                     self.wake(&primary, &hit);
                 } else if report.stale {
                     self.queue.wake(&primary, Cause::StaleAnswer, self.now);
@@ -221,8 +259,8 @@ fn no_wake_up_is_lost_none_is_an_echo_and_no_object_runs_twice_at_once() {
     for_each_seed(600, |mut random| {
         let backoff = Backoff { first: Duration::from_millis(5), most: Duration::from_millis(50) };
         let (queue, server, now) = (Queue::new(backoff, PERIOD, random.fork()), Server::new(), Instant::now());
-        let (store, tracker, inbox, runs, clean_writes) = Default::default();
-        let mut world = World { random, now, server, store, tracker, queue, inbox, runs, clean_writes };
+        let (store, tracker, inbox, runs, clean_writes, debts) = Default::default();
+        let mut world = World { random, now, server, store, tracker, queue, inbox, runs, clean_writes, debts };
         world.store.bookmark(at(1), &mut Vec::new());
         let primaries = PRIMARIES.map(Key::from);
         for primary in &primaries {

@@ -1,5 +1,5 @@
-//! Real candidates against a model Lease, with pauses, crashes, clocks at different rates, and requests that are
-//! slow, lost, or land after their sender has given up.
+//! Real candidates against a model Lease, with pauses, crashes, deletions, clocks at different rates, and requests
+//! that are slow, lost, or land after their sender has given up.
 
 use super::candidate::{Candidate, Move, Standing, Term, Timings};
 use crate::model::{Version, seeds::for_each_seed};
@@ -96,6 +96,16 @@ impl World {
         self.requests.push((self.serial, request));
     }
 
+    /// A process that has not seen the holder cannot know of it. So this waits until all have, and none starts after it.
+    fn delete_lease(&mut self) {
+        let version = self.lease.as_ref().map(|term| &term.version);
+        if self.requests.is_empty()
+            && self.processes.iter().all(|it| it.waiting.is_none() && it.seen.as_ref() == version)
+        {
+            self.lease = None;
+        }
+    }
+
     /// `trouble` is how many requests in a hundred are held up at each tick.
     fn tick(&mut self, trouble: u8) -> Option<String> {
         for (serial, request) in std::mem::take(&mut self.requests) {
@@ -112,7 +122,8 @@ impl World {
             match self.random.u16(..1500) {
                 _ if process.paused_for > 0 => process.paused_for -= 1,
                 0..4 if trouble > 0 => process.paused_for = self.random.u32(..300),
-                4 if trouble > 0 => self.processes[index] = self.spawn(),
+                4 if trouble > 0 && self.lease.is_some() => self.processes[index] = self.spawn(),
+                5..25 if trouble > 0 => self.delete_lease(),
                 _ => self.drive(index),
             }
         }

@@ -16,12 +16,18 @@ pub(super) fn render(overview: &Overview, place: &Place) -> Html {
         (_, false, Some(leader)) => badge("warn", format_args!("standby: {leader} leads")),
         (_, false, None) => badge("warn", "standby: nobody leads"),
     };
+    // Long lists of objects would hide the caches.
+    let failing = overview.caches.iter().any(|cache| cache.error.is_some());
+    let long = overview.controllers.iter().map(|view| view.objects).sum::<usize>() > 20;
+    let caches = if failing { badge("bad", "a cache is failing") } else { html!("{}", "Caches") };
+    let shortcut = Html::all((failing || long).then(|| html!(r##"<a href="#caches">{}</a>"##, caches)));
     let body = html!(
-        r#"<div class="title"><h1>Controllers</h1>{}<form action="./" role="search">
+        r#"<div class="title"><h1>Controllers</h1>{}{}<form action="./" role="search">
 <input type="search" name="search" value="{}" placeholder="Find namespace/name" aria-label="Find an object"></form></div>
-{}<div class="title"><h1>Caches</h1></div><section><table><thead><tr><th>Cache<th class="number">Objects
+{}<div class="title"><h1 id="caches">Caches</h1></div><section><table><thead><tr><th>Cache<th class="number">Objects
 <th class="number">Memory<th class="number">Last contact<th>State</thead>{}</table></section>"#,
         standing,
+        shortcut,
         place.search,
         Html::all(overview.controllers.iter().map(|view| controller(view, place))),
         Html::all(overview.caches.iter().map(cache)),

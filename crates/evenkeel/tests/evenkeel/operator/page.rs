@@ -92,6 +92,8 @@ async fn it_lists_a_bounded_number_of_objects_and_a_search_finds_the_rest() {
     let recent = async |query| api(address, &format!("/api/overview{query}")).await["controllers"][0]["recent"].take();
     let (all, found) = (recent("").await, recent("?search=w-00").await);
     assert_eq!((&all["total"], all["first"].as_array().unwrap().len()), (&json!(60), 50));
+    let (_, page) = get(address, "/").await.unwrap();
+    assert!(page.contains(r##"href="#caches""##) && page.contains(r#"id="caches""#));
     assert_eq!(found["first"][0]["object"], rig.key("w-00").to_string());
 
     rig.other.delete::<Widget>(rig.key("w-00")).await.unwrap();

@@ -10,6 +10,8 @@
 const WINDOW: usize = 6;
 /// After a copy in step of this length, no longer one is looked for.
 const GOOD_ENOUGH: usize = 32;
+/// A little more than a SHA-256 in hex.
+const LONGEST_VALUE: usize = 72;
 /// A count of literals that says that the rest of the count follows.
 const MANY: usize = 63;
 
@@ -43,16 +45,26 @@ impl Places {
     }
 }
 
+/// How like a dictionary the objects are expected to be.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Kinship {
+    Sibling,
+    #[default]
+    SameKind,
+}
+
 /// Bytes to copy from, with an index.
 #[derive(Default)]
 pub(super) struct Dictionary {
     bytes: Vec<u8>,
     places: Places,
+    kinship: Kinship,
 }
 
 impl Dictionary {
-    /// With a `stride` above one it is quicker to make, and short likenesses are missed.
-    pub fn new(bytes: Vec<u8>, stride: usize) -> Self {
+    pub fn new(bytes: Vec<u8>, kinship: Kinship) -> Self {
+        // A sibling is followed nearly in step, so a sparse index will do.
+        let stride = if kinship == Kinship::Sibling { 4 } else { 1 };
         let mut places = Places::default();
         places.make_room(bytes.len() / stride);
         // Backwards, so that the first of equal windows stays.
@@ -60,7 +72,7 @@ impl Dictionary {
             let slot = places.slot(word(&bytes, at).map_or(0, hash));
             places.slots[slot] = at as u32;
         }
-        Self { bytes, places }
+        Self { bytes, places, kinship }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -83,6 +95,14 @@ impl Encoder {
         // All before `done` is written, and there the dictionary stands at `level`.
         let (mut done, mut level, mut at) = (0, 0, 0);
         while let Some(here) = word(object, at) {
+            if at == done
+                && dictionary.kinship == Kinship::Sibling
+                && let Some((gap, length)) = rejoin(known.get(level..).unwrap_or_default(), &object[at..])
+            {
+                self.step(&object[at..at + gap], Origin::IN_STEP, length, 0);
+                (at, done, level) = (at + gap + length, at + gap + length, level + gap + length);
+                continue;
+            }
             let in_step = level + (at - done);
             let (mut source, mut from, mut itself) = (known, in_step, false);
             let mut length = likeness(known, from, here, &object[at..]);
@@ -209,6 +229,13 @@ fn likeness(source: &[u8], from: usize, first: u64, rest: &[u8]) -> usize {
     }
 }
 
+/// Siblings mostly differ by a value of the same length. Gives that length, and that of the likeness after it.
+fn rejoin(known: &[u8], rest: &[u8]) -> Option<(usize, usize)> {
+    let pairs = known.windows(8).zip(rest.windows(8));
+    let gap = pairs.take(LONGEST_VALUE).position(|(a, b)| a == b)?;
+    Some((gap, common_prefix(&known[gap..], &rest[gap..])))
+}
+
 fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     let mut length = 0;
     for (a, b) in a.as_chunks::<16>().0.iter().zip(b.as_chunks::<16>().0) {
@@ -231,8 +258,11 @@ mod tests {
         let known =
             br#"{"name":"web-abcde","labels":{"app":"web","tier":"web"},"ports":[80,80,80,80,80,80],"uid":"1"}"#;
         let mut encoder = Encoder::default();
-        let dictionaries =
-            [Dictionary::new(known.into(), 1), Dictionary::new(known.into(), 4), Dictionary::new(Vec::new(), 1)];
+        let dictionaries = [
+            Dictionary::new(known.into(), Kinship::SameKind),
+            Dictionary::new(known.into(), Kinship::Sibling),
+            Dictionary::new(Vec::new(), Kinship::Sibling),
+        ];
         fuzz(&[known, b"", &[7; 300]], |object| {
             for dictionary in &dictionaries {
                 let steps = encoder.encode(object, dictionary);
@@ -247,6 +277,6 @@ mod tests {
         let known: Vec<u8> = (0..5000).map(|_| random.u8(..)).collect();
         let object =
             [&known[..1000], b"x", &known[1001..2000], &known[2500..3000], b"new", &known[3000..], &[0; 900]].concat();
-        assert!(Encoder::default().encode(&object, &Dictionary::new(known, 4)).len() < 32);
+        assert!(Encoder::default().encode(&object, &Dictionary::new(known, Kinship::Sibling)).len() < 32);
     }
 }

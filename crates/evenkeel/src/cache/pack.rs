@@ -4,7 +4,7 @@
 //! an exemplar of the kind, and the rest against the first. Nothing is trained or shipped, and a dictionary lives
 //! exactly as long as something that was compressed against it.
 
-use super::delta::{self, Dictionary, Encoder};
+use super::delta::{self, Dictionary, Encoder, Kinship};
 use crate::model::{HashMap, Key, digest};
 use std::{
     borrow::Cow,
@@ -62,8 +62,6 @@ impl Packed {
 const PATIENCE: u32 = 64;
 /// An exemplar takes in one more object after 64, 128, 256 and so on, while it is smaller than this.
 const RICHEST_EXEMPLAR: usize = 48 << 10;
-/// A sibling follows its elder nearly in step, so a sparse index will do.
-const ELDER_STRIDE: usize = 4;
 
 /// A dictionary that is ready for use, and the object that it unpacks.
 #[derive(Default)]
@@ -97,7 +95,7 @@ impl Packer {
             let source = Arc::downgrade(&elder);
             if !self.elder.source.ptr_eq(&source) {
                 self.elder =
-                    Prepared { source, dictionary: Dictionary::new(elder.unpack().into_owned(), ELDER_STRIDE) };
+                    Prepared { source, dictionary: Dictionary::new(elder.unpack().into_owned(), Kinship::Sibling) };
             }
             let packed = Packed::compressed(bytes, self.encoder.encode(bytes, &self.elder.dictionary), elder);
             // A family changes, as when its Pods start. A member that is unlike the elder becomes the next one.
@@ -132,7 +130,7 @@ impl Packer {
 
     /// Makes a new exemplar, which holds `object`, and packs that.
     fn exemplify(&mut self, exemplar: Vec<u8>, object: &[u8]) -> Packed {
-        let dictionary = Dictionary::new(exemplar.clone(), 1);
+        let dictionary = Dictionary::new(exemplar.clone(), Kinship::SameKind);
         let exemplar = Arc::new(Packed::plain(exemplar));
         (self.exemplar, self.poor_results) = (Prepared { source: Arc::downgrade(&exemplar), dictionary }, 0);
         Packed::compressed(object, self.encoder.encode(object, &self.exemplar.dictionary), exemplar)

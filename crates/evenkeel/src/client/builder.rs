@@ -57,7 +57,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Starts the caches on the current tokio runtime, and waits until they have synced.
+    /// Starts the caches, and waits until they have synced. It needs a tokio runtime. Lists and watches are read on one
+    /// thread of the client's own, which a paused tokio clock does not reach.
     ///
     /// A cache that cannot sync is logged at once, and ends in [`NotSynced`](crate::ErrorKind::NotSynced) with the
     /// cause. A client without caches does not contact the server here.

@@ -2,6 +2,7 @@
 
 use super::Scene;
 use crate::error::{Context, Error, Result};
+use crate::wait::{PATIENCE, Pace};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,13 +46,25 @@ pub(super) struct State {
 /// For each object and each path in it, the values. There are several where objects share [`UNNAMED`].
 type Facts = BTreeMap<(String, String), Vec<String>>;
 
+/// After a restart, the server answers 429 or 5xx until its own cache of a kind has filled.
+async fn once_served<T, F: Future<Output = kube::Result<T>>>(mut request: impl FnMut() -> F) -> kube::Result<T> {
+    let mut pace = Pace::new(PATIENCE);
+    loop {
+        match request().await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 429 | 500..) && pace.pause().await => {}
+            result => return result,
+        }
+    }
+}
+
 impl State {
     pub async fn read(scene: &Scene, resources: &BTreeSet<Resource>) -> Result<Self> {
         let (namespace, mut objects) = (scene.namespace(), Vec::new());
         for resource in resources {
             let action = format!("list {}", resource.plural);
             let request = http::Request::get(resource.url(namespace)).body(Vec::new()).or_cannot(&action)?;
-            let list = match scene.user().kube().request::<Value>(request).await {
+            let client = scene.user().kube();
+            let list = match once_served(|| client.request::<Value>(request.clone())).await {
                 Err(kube::Error::Api(status)) if status.code == 404 => continue,
                 list => list.or_cannot(&action)?,
             };
@@ -160,5 +173,19 @@ impl Norm {
         }
         let more = lines.len().checked_sub(MOST_LINES + 1).map(|more| format!("\n  and {} more", more + 1));
         lines.into_iter().take(MOST_LINES).chain(more).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn a_server_that_is_still_starting_is_asked_again_and_a_refusal_is_final() {
+        let mut codes = [429, 503, 404, 200].into_iter();
+        let refuse = || {
+            std::future::ready(Err::<(), _>(kube::Error::Api(
+                kube::core::Status::default().with_code(codes.next().unwrap()).into(),
+            )))
+        };
+        assert!(matches!(super::once_served(refuse).await, Err(kube::Error::Api(status)) if status.code == 404));
     }
 }

@@ -16,6 +16,7 @@ impl Table {
         self.0.get(key.namespace().unwrap_or_default())?.get(key).map(|entry| &entry.0)
     }
 
+    #[expect(clippy::mutable_key_type, reason = "only the key is hashed, and it never changes")]
     pub fn insert(&mut self, record: Arc<Record>) {
         let namespace = record.key.namespace().unwrap_or_default();
         let records = match self.0.get_mut(namespace) {

@@ -39,7 +39,7 @@ impl<'a, K: Object + Serialize> Owner<'a, K> {
             Ok(Action::done())
         };
         let controller = Controller::with_state("owner", (child, self.kind.clone()), reconcile)
-            .cache(Watch::<Namespace>::new().fields(&format!("metadata.name={name}")))
+            .cache(Watch::<Namespace>::new().fields(format!("metadata.name={name}")))
             .cache(Watch::<K>::new().kind(&self.kind).labels([("test", name.as_str())]))
             .uses(Access::<K>::own().kind(&self.kind));
         let run = controller.run_once(&self.client, name).await.unwrap();

@@ -268,7 +268,7 @@ async fn a_cluster_scoped_owner_is_woken_by_its_namespaced_child() {
         }
         Ok(Action::done())
     });
-    let own_namespace = Watch::<Namespace>::new().fields(&format!("metadata.name={}", rig.namespace));
+    let own_namespace = Watch::<Namespace>::new().fields(format!("metadata.name={}", rig.namespace));
     let operator =
         rig.start(Operator::new("test").controller(controller.cache(own_namespace).owns::<ConfigMap>())).await;
     eventually("two runs", async || (metric(&operator, "controller_runtime_reconcile_total") == 2.0).then_some(()))

@@ -7,13 +7,15 @@
 //! length of the copy that follows, and perhaps an address. It never leaves the process.
 
 /// How many bytes are hashed. A shorter copy would save nothing.
-const WINDOW: usize = 6;
+const WINDOW: usize = 5;
 /// After a copy in step of this length, no longer one is looked for.
 const GOOD_ENOUGH: usize = 32;
 /// A little more than a SHA-256 in hex.
 const LONGEST_VALUE: usize = 72;
 /// A count of literals that says that the rest of the count follows.
-const MANY: usize = 63;
+const MANY: usize = 31;
+/// Marks a step of at most one literal and a short copy, as in prose. Its first byte holds both lengths.
+const BRIEF: u8 = 32;
 
 /// Where a step copies from.
 struct Origin;
@@ -117,7 +119,8 @@ impl Encoder {
                 }
                 if earlier < at
                     && let longer = likeness(object, earlier, here, &object[at..])
-                    && longer > length + 2
+                    && longer > 0
+                    && longer + address_size(from.abs_diff(in_step)) > length + address_size(at - earlier)
                 {
                     (source, from, length, itself) = (object, earlier, longer, true);
                 }
@@ -147,12 +150,16 @@ impl Encoder {
 
     #[inline(always)]
     fn step(&mut self, literals: &[u8], origin: u8, length: usize, address: usize) {
-        self.output.push(origin << 6 | literals.len().min(MANY) as u8);
+        let brief = literals.len() < 2 && (WINDOW..WINDOW + 16).contains(&length);
+        let lengths = if brief { literals.len() << 4 | (length - WINDOW) } else { literals.len().min(MANY) };
+        self.output.push(origin << 6 | if brief { BRIEF } else { 0 } | lengths as u8);
         if literals.len() >= MANY {
             self.number(literals.len() - MANY);
         }
         self.output.extend_from_slice(literals);
-        self.number(length);
+        if !brief {
+            self.number(length);
+        }
         if origin != Origin::IN_STEP {
             self.number(address);
         }
@@ -172,10 +179,11 @@ pub(super) fn decode(mut steps: &[u8], dictionary: &[u8], size: usize) -> Option
     let (mut object, mut level) = (Vec::with_capacity(size), 0);
     while let Some(&first) = steps.split_off_first() {
         let (origin, few) = (first >> 6, usize::from(first) & MANY);
-        let literals = few + if few == MANY { number(&mut steps)? } else { 0 };
+        let brief = first & BRIEF != 0;
+        let literals = if brief { few >> 4 } else { few + if few == MANY { number(&mut steps)? } else { 0 } };
         object.extend_from_slice(steps.split_off(..literals)?);
         level += literals;
-        let length = number(&mut steps)?;
+        let length = if brief { WINDOW + (few & 15) } else { number(&mut steps)? };
         match origin {
             Origin::DICTIONARY_AHEAD => level += number(&mut steps)?,
             Origin::DICTIONARY_BEHIND => level = level.checked_sub(number(&mut steps)?)?,
@@ -206,6 +214,10 @@ fn number(steps: &mut &[u8]) -> Option<usize> {
         }
     }
     None
+}
+
+fn address_size(address: usize) -> usize {
+    (usize::BITS - address.leading_zeros()).div_ceil(7) as usize
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u64> {
@@ -269,6 +281,15 @@ mod tests {
                 assert_eq!(decode(steps, dictionary.bytes(), object.len()).as_deref(), Some(object));
             }
         });
+    }
+
+    #[test]
+    fn prose_costs_about_three_bytes_a_word() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let words: Vec<String> = (0..500).map(|n| (0..3 + n % 7).map(|_| random.lowercase()).collect()).collect();
+        let mut prose = || Vec::from_iter((0..20_000).map(|_| &*words[random.usize(..500)])).join(" ").into_bytes();
+        let (object, dictionary) = (prose(), Dictionary::new(prose(), Kinship::SameKind));
+        assert!(Encoder::default().encode(&object, &dictionary).len() < 20_000 * 7 / 2);
     }
 
     #[test]

@@ -4,12 +4,7 @@
 mod backoff_tests;
 mod intake;
 
-use super::{
-    Cache, Step,
-    feeder::{self, Feeder},
-    shared::Shard,
-    table::Table,
-};
+use super::{Cache, Step, feeder::Feeder, shared::Shard, table::Table};
 use crate::{
     model::{
         Error, ErrorKind, Freshness, Result, Version,
@@ -195,10 +190,7 @@ impl Source {
         let (before, mut listed) = (self.before(), Table::default());
         let request = self.request("list", Shape::of_list).selecting(&self.cache.spec.labels, &self.cache.spec.fields);
         let (cache, intake) = (&self.cache, &mut self.intake);
-        let take = |item: &[u8], encoding| {
-            feeder::expect_more();
-            intake.listed(item, encoding, cache).map(|record| listed.insert(record))
-        };
+        let take = |item: &[u8], encoding| intake.listed(item, encoding, cache).map(|record| listed.insert(record));
         let version = items::list(&self.transport, &request, &self.freshness, take).await;
         self.just_listed = true;
         self.commit(listed, version?, &before).await
@@ -314,7 +306,6 @@ impl Source {
                     match (&mut listing, event) {
                         (None, _) => self.apply(event, object, encoding)?,
                         (Some((_, listed)), EventType::Put) => {
-                            feeder::expect_more();
                             listed.insert(self.intake.listed(object, encoding, &self.cache)?)
                         }
                         (Some(_), _) if memchr::memmem::find(object, END_OF_STREAMED_LIST).is_none() => {}

@@ -1,7 +1,7 @@
 //! From the bytes of a list or a watch to packed records.
 
 use crate::{
-    cache::{Cache, Record, pack::Packer, record::Arrival, watch::Spec},
+    cache::{Cache, Record, feeder, pack::Packer, record::Arrival, watch::Spec},
     model::{Error, ErrorKind, Kind, Result},
     wire::{
         Encoding,
@@ -46,6 +46,7 @@ impl Intake {
 
     /// Reuses the cache's record if the object has not changed, so that a relist needs no second copy.
     pub fn listed(&mut self, object: &[u8], encoding: Encoding, cache: &Cache) -> Result<Arc<Record>> {
+        feeder::expect_more();
         let arrival = self.arrival(object, encoding)?;
         let key = &arrival.scan.head.key;
         let known = cache

@@ -18,7 +18,7 @@ use hyper::body::Body;
 use serde::{Deserialize, de::DeserializeOwned};
 use std::{sync::Arc, time::Duration};
 use tokio::{
-    sync::{Semaphore, SemaphorePermit},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout},
 };
 
@@ -49,7 +49,7 @@ pub(crate) struct Routes {
     by_path: HashMap<String, Route>,
     client: Client,
     /// In bytes.
-    room: Semaphore,
+    room: Arc<Semaphore>,
 }
 
 impl Routes {
@@ -70,7 +70,7 @@ impl Routes {
             by_path: admissions.chain(conversions).map(route).collect(),
             webhooks,
             client,
-            room: Semaphore::new(ROOM),
+            room: Semaphore::new(ROOM).into(),
         })
     }
 
@@ -102,10 +102,14 @@ impl Routes {
                 ("admission.k8s.io/v1", "AdmissionReview", response.map_err(failed)?.to_string())
             }
             Hook::Conversion(at) => {
-                let (body, _room) = read(request, LARGEST_CONVERSION, &self.room).await?;
+                let (body, room) = read(request, LARGEST_CONVERSION, &self.room).await?;
                 let webhooks = self.webhooks.clone();
                 // A long list must not keep this thread from probes and the Lease.
-                let convert = move || parse(body).map(|order: Order| webhooks.conversions[at].answer(order));
+                let convert = move || {
+                    // The work goes on if the caller hangs up, so it holds the room.
+                    let _room = room;
+                    parse(body).map(|order: Order| webhooks.conversions[at].answer(order))
+                };
                 let response = tokio::task::spawn_blocking(convert).await.map_err(|error| failed(error.to_string()))?;
                 ("apiextensions.k8s.io/v1", "ConversionReview", response?)
             }
@@ -114,7 +118,11 @@ impl Routes {
     }
 }
 
-async fn read(request: Request, limit: usize, room: &Semaphore) -> Result<(Vec<u8>, SemaphorePermit<'_>), Refusal> {
+async fn read(
+    request: Request,
+    limit: usize,
+    room: &Arc<Semaphore>,
+) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
     let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over the limit of {} MiB", limit >> 20));
     if request.method() != Method::POST {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "a webhook takes only POST".into()));
@@ -128,14 +136,14 @@ async fn read(request: Request, limit: usize, room: &Semaphore) -> Result<(Vec<u
     };
     let receive = async {
         let (mut body, mut bytes, mut taken) =
-            (request.into_body(), Vec::new(), room.try_acquire_many(0).map_err(busy)?);
+            (request.into_body(), Vec::new(), room.clone().try_acquire_many_owned(0).map_err(busy)?);
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| (StatusCode::BAD_REQUEST, format!("the request broke off: {error}")))?;
             let data = frame.into_data().unwrap_or_default();
             if bytes.len() + data.len() > limit {
                 return Err(too_large());
             }
-            taken.merge(room.try_acquire_many(data.len() as u32).map_err(busy)?);
+            taken.merge(room.clone().try_acquire_many_owned(data.len() as u32).map_err(busy)?);
             bytes.extend_from_slice(&data);
         }
         Ok((bytes, taken))

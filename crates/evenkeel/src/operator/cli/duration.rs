@@ -1,35 +1,16 @@
 //! Durations as Go programs take them.
 
+use crate::model::upstream::kube::core::duration::{Duration as GoDuration, ParseError};
 use std::time::Duration;
 
-const UNITS: [(&str, f64); 8] = [
-    ("ns", 1e-9),
-    ("us", 1e-6),
-    ("\u{b5}s", 1e-6),
-    ("\u{3bc}s", 1e-6),
-    ("ms", 1e-3),
-    ("s", 1.0),
-    ("m", 60.0),
-    ("h", 3600.0),
-];
-
 pub(super) fn parse(text: &str) -> Result<Duration, String> {
-    let fault = || "write it with units, such as 500ms, 30s, 1m30s or 1.5h".to_owned();
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut total) = (text.strip_prefix('+').unwrap_or(text), Duration::ZERO);
-    if rest == "0" {
-        return Ok(total);
-    }
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(fault)?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let (_, seconds) = UNITS.iter().find(|(name, _)| *name == unit).ok_or_else(fault)?;
-        let part = Duration::try_from_secs_f64(number.parse::<f64>().map_err(|_| fault())? * seconds);
-        total = part.ok().and_then(|part| total.checked_add(part)).ok_or("it is too long")?;
-        if tail.is_empty() {
-            return Ok(total);
-        }
-        rest = tail;
+    // kube's parser also takes an empty text, a negative one, several signs, and a last `0` without a unit.
+    let bare = text.strip_prefix('+').unwrap_or(text);
+    let is_plain = bare == "0" || (!bare.starts_with(['+', '-']) && bare.ends_with(char::is_alphabetic));
+    match bare.parse::<GoDuration>() {
+        Ok(duration) if is_plain => Ok(duration.into()),
+        Err(ParseError::Overflow) => Err("it is too long".into()),
+        _ => Err("write it with units, such as 500ms, 30s, 1m30s or 1.5h".into()),
     }
 }
 
@@ -45,6 +26,13 @@ mod tests {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
         }
         for text in ["", "30", "s", "-1s", "1d", "1 s", "1.2.3s", "1m30", "99999999999999999999999h"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_only_kube_would_take_is_refused() {
+        for text in ["+", "-", "-0", "1m0", "++1s", "+-1s", "-0s", "1m-1s", "1e3s", "infs"] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

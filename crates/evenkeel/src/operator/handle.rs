@@ -61,10 +61,7 @@ impl Process {
         let mut text = String::new();
         for exposition in &self.expositions {
             match contain(exposition) {
-                // OpenMetrics allows no blank line, and one end.
-                Ok(own) => {
-                    text.extend(own.lines().filter(|line| !["", "# EOF"].contains(line)).flat_map(|line| [line, "\n"]))
-                }
+                Ok(own) => super::exposition::append(&mut text, &own),
                 Err(panic) => tracing::error!("the function that was given to `Operator::metrics` panicked: {panic}"),
             }
         }

@@ -9,6 +9,7 @@ mod crds;
 pub(crate) mod declare;
 mod design;
 mod election;
+mod exposition;
 pub(crate) mod handle;
 mod launch;
 mod life;

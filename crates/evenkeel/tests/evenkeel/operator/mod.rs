@@ -1,6 +1,7 @@
 //! The whole process: start and stop, election, metrics and misuse.
 
 mod election;
+mod exposition;
 mod life;
 mod metrics;
 mod page;

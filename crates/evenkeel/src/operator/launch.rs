@@ -31,7 +31,7 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Handl
     let mut servers = Servers::bind(&design, &options, &connection, &home)?;
 
     let fence = options.leader_elect.then(Arc::<Fence>::default);
-    let lease = Key::from_parts(options.election_namespace.as_ref().unwrap_or(&home), &design.name);
+    let lease = Key::from_parts(options.election_namespace.as_ref().unwrap_or(&home), options.lease_name(&design.name));
     let campaign = fence.as_ref().map(|fence| Campaign::new(&connection, lease, options.timings, fence.clone()));
     let view = View { live_until_synced: true, ..View::new(&connection, design.name.clone(), design.plan.watches) };
     let (client, leader_client) =

@@ -23,6 +23,7 @@ pub struct Options {
     pub(super) install_crds: bool,
     pub(super) leader_elect: bool,
     pub(super) election_namespace: Option<String>,
+    pub(super) election_id: Option<String>,
     pub(super) timings: Timings,
     pub(super) request_timeout: Duration,
     pub(super) sync_timeout: Duration,
@@ -60,6 +61,7 @@ impl Default for Options {
             install_crds: false,
             leader_elect: false,
             election_namespace: None,
+            election_id: None,
             timings: Timings::default(),
             request_timeout: DEFAULT_TIMEOUT,
             sync_timeout: SYNC_TIMEOUT,
@@ -99,9 +101,17 @@ impl Options {
         Self { install_crds: install, ..self }
     }
 
-    /// Runs controllers and tasks only while this process holds the Lease that has the operator's name.
+    /// Runs controllers and tasks only while this process holds the operator's [Lease](Self::leader_election_id).
     pub fn leader_elect(self, elect: bool) -> Self {
         Self { leader_elect: elect, ..self }
+    }
+
+    /// The Lease's name, if it is not the operator's. Give the `LeaderElectionID` of the operator that this one replaces,
+    /// and the two never work at once.
+    ///
+    /// It is at most 253 of a-z, 0-9, '-' and '.', or the start fails. It does not turn the election on.
+    pub fn leader_election_id(self, name: impl Into<String>) -> Self {
+        Self { election_id: Some(name.into()), ..self }
     }
 
     /// Where the Lease is, if not in the [install namespace](Self::install_namespace).
@@ -130,12 +140,17 @@ impl Options {
         Self { grace: limit.min(FOREVER), ..self }
     }
 
+    pub(super) fn lease_name<'a>(&'a self, operator: &'a str) -> &'a str {
+        self.election_id.as_deref().unwrap_or(operator)
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         if self.namespaces.as_ref().is_some_and(BTreeSet::is_empty) {
             return Err(Error::config("`Options::namespaces` names none; leave it out to mean all"));
         }
         let mut names = self.namespaces.iter().flatten().chain(&self.install_namespace).chain(&self.election_namespace);
         names.try_for_each(|name| check_namespace(name))?;
+        self.election_id.as_deref().map_or(Ok(()), check_lease_name)?;
         if self.sync_timeout.is_zero() {
             return Err(Error::config("a cache sync timeout of 0 would never start; give it one such as 2m"));
         }
@@ -148,6 +163,19 @@ impl Options {
         }
         self.timings.check()
     }
+}
+
+/// The server's rule, which does not limit the length of a part.
+fn check_lease_name(name: &str) -> Result<()> {
+    let is_part = |part: &str| {
+        let allowed = part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        allowed && !part.is_empty() && !part.starts_with('-') && !part.ends_with('-')
+    };
+    if name.len() <= 253 && name.split('.').all(is_part) {
+        return Ok(());
+    }
+    let remedy = "use at most 253 of a-z, 0-9, '-' and '.', as in 80807133.example.org";
+    Err(Error::config(format!("the leader election id {name:?} cannot be a Lease's name; {remedy}")))
 }
 
 /// With port 0 the system chooses a free one, which the [`Handle`](crate::Handle) tells.

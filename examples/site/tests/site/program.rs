@@ -169,3 +169,38 @@ async fn manifests_for_some_namespaces_ask_for_roles_alone_and_are_enough() {
     let client = Client::builder("probe").config(identity.config()).connect().await.unwrap();
     assert_eq!(client.get::<Lease>(Key::new(&home, "another")).await.unwrap_err().code(), Some(403));
 }
+
+#[tokio::test]
+async fn a_lease_of_another_name_is_taken_over_with_the_rbac_of_the_manifests() {
+    const ID: &str = "80807133.tutorial.example.org";
+    let (rig, cluster) = (Rig::new().await, Cluster::shared().await.unwrap());
+    let home = ["--namespace", &rig.namespace, "--install-namespace", &rig.namespace];
+    let manifests = printed(&[&["--leader-election-id", ID, "manifests"], &home[..]].concat());
+    let identity = cluster.install(&manifests).await.unwrap();
+    let hold = async |holder: &str| {
+        let spec = Patch::apply(json!({"spec": {"holderIdentity": holder, "leaseDurationSeconds": 3600}}));
+        rig.user.patch::<Lease>(rig.key(ID), spec).await.unwrap();
+    };
+    hold("predecessor").await;
+
+    let pod = rig.deployment("site-operator").await.spec.clone().unwrap().template.spec.unwrap();
+    let args: Vec<_> = pod.containers[0].args.iter().flatten().map(String::as_str).collect();
+    let program = Program::start(identity.kubeconfig(), &args);
+    program.says("\"predecessor\" leads").await;
+    hold("").await;
+    program.says("this process leads").await;
+    assert!(!program.log().contains("WARN"), "{}", program.log());
+
+    let leases = rig.user.list::<Lease>().namespace(&rig.namespace).await.unwrap();
+    assert_eq!(leases.iter().map(|lease| lease.metadata.name.as_deref().unwrap()).collect::<Vec<_>>(), [ID]);
+    let client = Client::builder("probe").config(identity.config()).connect().await.unwrap();
+    assert_eq!(client.get::<Lease>(rig.key("site-operator")).await.unwrap_err().code(), Some(403));
+}
+
+#[test]
+fn a_webhook_flag_for_an_operator_without_webhooks_is_explained() {
+    let mut program = std::process::Command::new(crate::support::PROGRAM);
+    let output = program.args(["manifests", "--webhook-cert-path=/certificates"]).env_clear().output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), printed(&["manifests"]));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("has no webhooks"));
+}

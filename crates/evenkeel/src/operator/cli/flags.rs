@@ -5,9 +5,13 @@ use crate::{
     operator::options::{Addresses, Options},
     wire::config::ConfigSource,
 };
-use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, error::ErrorKind};
+use clap::{
+    Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, error::ErrorKind,
+    parser::ValueSource,
+};
 use std::{
     ffi::OsString,
+    fmt,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     path::PathBuf,
     time::Duration,
@@ -19,6 +23,9 @@ use std::{
 pub(super) struct Flags {
     #[command(subcommand)]
     pub command: Option<Command>,
+    /// The flags that were on the command line.
+    #[arg(skip)]
+    pub given: Vec<Given>,
 
     /// The kubeconfig [default: KUBECONFIG, then the Pod's service account, then ~/.kube/config]
     #[arg(long, value_name = "FILE")]
@@ -48,6 +55,9 @@ pub(super) struct Flags {
     /// Run controllers only while holding the operator's Lease
     #[arg(long, help_heading = "Election", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
     leader_elect: Option<bool>,
+    /// The Lease's name [default: the operator's name]
+    #[arg(long, help_heading = "Election", value_name = "NAME")]
+    leader_election_id: Option<String>,
     /// The Lease's namespace [default: the install namespace]
     #[arg(long, help_heading = "Election", value_name = "NAME", global = true)]
     leader_election_namespace: Option<String>,
@@ -84,13 +94,14 @@ pub(super) struct Flags {
     debug_host: Vec<String>,
 }
 
+const MANIFESTS: &str = "manifests";
 const SERVERS: &str = "Servers (an address of 0 is off)";
 
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Print the CRDs as YAML
     Crds,
-    /// Print all that an install needs as YAML
+    /// Print all that an install needs as YAML. The Deployment gets these flags, and --leader-elect
     Manifests {
         /// The container image [default: NAME:latest]
         #[arg(long)]
@@ -105,9 +116,9 @@ pub(super) enum LogFormat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Address(Option<SocketAddr>);
+pub(super) struct Address(pub Option<SocketAddr>);
 
-fn address(text: &str) -> Result<Address, &'static str> {
+pub(super) fn address(text: &str) -> Result<Address, &'static str> {
     let port = |text: &str| text.parse::<u16>().ok();
     let address = match text.rsplit_once(':') {
         None if text == "0" => return Ok(Address(None)),
@@ -118,14 +129,63 @@ fn address(text: &str) -> Result<Address, &'static str> {
     address.map(|address| Address(Some(address))).ok_or("write it as :8080, 127.0.0.1:8080 or [::1]:8080, or 0 for off")
 }
 
+/// One value of one flag, as it was written.
+#[derive(Clone)]
+pub(super) struct Given {
+    pub name: String,
+    pub value: String,
+    /// It was on, and needs no value to say so.
+    is_switch: bool,
+}
+
+impl Given {
+    fn all(flags: &[Arg], matches: &ArgMatches) -> Vec<Self> {
+        let mut given = Vec::new();
+        for flag in flags {
+            let id = flag.get_id().as_str();
+            let Some(name) = flag.get_long() else { continue };
+            if matches.value_source(id) != Some(ValueSource::CommandLine) {
+                continue;
+            }
+            let is_switch = matches!(matches.try_get_one::<bool>(id), Ok(Some(true)));
+            let values = matches.get_raw(id).into_iter().flatten();
+            given.extend(values.map(|value| Self { name: name.into(), value: value.display().to_string(), is_switch }));
+        }
+        given
+    }
+}
+
+impl fmt::Display for Given {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_switch { write!(f, "--{}", self.name) } else { write!(f, "--{}={}", self.name, self.value) }
+    }
+}
+
 impl Flags {
     pub fn read(operator: &str, mut args: Vec<OsString>) -> Result<(Self, Options), clap::Error> {
-        let mut command = Self::command().bin_name(operator).no_binary_name(true);
+        let command = Self::command().bin_name(operator).no_binary_name(true);
+        let all: Vec<Arg> = command.get_arguments().cloned().collect();
+        let local = all.iter().filter(|flag| !flag.is_global_set());
+        let mut command = command.mut_subcommand(MANIFESTS, |manifests| manifests.args(local));
         // `Operator::args` may have been given the program's name too.
         if args.first().is_some_and(|first| first == operator || std::env::args_os().next().as_ref() == Some(first)) {
             args.remove(0);
         }
-        let flags = Self::from_arg_matches(&command.try_get_matches_from_mut(args)?)?;
+        // clap would keep the flags on either side of it apart. The word may be a flag's value too.
+        let is_command = |at: &usize| {
+            args[*at] == MANIFESTS
+                && command.clone().try_get_matches_from(&args[..*at]).is_ok_and(|front| front.subcommand().is_none())
+        };
+        if let Some(at) = (0..args.len()).find(is_command) {
+            args[..=at].rotate_right(1);
+        }
+        let matches = command.try_get_matches_from_mut(args)?;
+        let settings = matches.subcommand_matches(MANIFESTS).unwrap_or(&matches);
+        let flags = Self {
+            command: Self::from_arg_matches(&matches)?.command,
+            given: Given::all(&all, settings),
+            ..Self::from_arg_matches(settings)?
+        };
         let options = flags.options();
         options.check().map_err(|error| command.error(ErrorKind::ValueValidation, error))?;
         Ok((flags, options))
@@ -146,6 +206,7 @@ impl Flags {
         options.namespaces = (!self.namespace.is_empty()).then(|| self.namespace.iter().cloned().collect());
         options.install_namespace.clone_from(&self.install_namespace);
         options.election_namespace.clone_from(&self.leader_election_namespace);
+        options.election_id.clone_from(&self.leader_election_id);
         options.serving.cert_path.clone_from(&self.webhook_cert_path);
         options.serving.debug_hosts.clone_from(&self.debug_host);
         options.serving.addresses = Addresses {
@@ -209,6 +270,10 @@ mod tests {
             ("--leader-elect-retry-period 9s", "the retry period (9s)"),
             ("--namespace Shop", "cannot be a namespace"),
             ("--webhook-url http://a", "must be like https://"),
+            ("--leader-election-id Shop", "cannot be a Lease's name"),
+            ("--leader-election-id a..b", "cannot be a Lease's name"),
+            ("--leader-election-id=", "cannot be a Lease's name"),
+            ("--image a manifests", "unexpected argument '--image'"),
             ("manifest", "manifests"),
         ] {
             assert!(read(line).unwrap_err().contains(fault), "{line}: {}", read(line).unwrap_err());

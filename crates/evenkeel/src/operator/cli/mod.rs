@@ -2,10 +2,12 @@
 
 mod duration;
 mod flags;
+mod pod;
 
 use super::{declare::Operator, design::Design, manifests, options::Options};
 use crate::model::{Error, Result};
 use flags::{Command, Flags, LogFormat};
+use pod::Pod;
 use serde_json::Value;
 use std::{
     env,
@@ -18,19 +20,15 @@ pub(super) async fn main(mut operator: Operator) -> ExitCode {
     let args = operator.args.take().unwrap_or_else(|| env::args_os().skip(1).collect());
     let (flags, options) = match Flags::read(&operator.name, args) {
         Ok(parsed) => parsed,
-        Err(error) => {
-            let _ = error.print();
-            return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
-        }
+        Err(error) => return usage(&error),
     };
     start_logging(flags.log_format);
     let result = match &flags.command {
         None => run(operator, options).await,
-        Some(Command::Crds) => {
-            Design::new(operator, &options).and_then(|design| print(&manifests::crds(&design, &options)))
-        }
-        Some(Command::Manifests { image }) => Design::new(operator, &options)
-            .and_then(|design| print(&manifests::all(&design, &options, image.as_deref()))),
+        Some(command) => match objects(operator, command, &flags) {
+            Ok(objects) => objects.and_then(|objects| print(&objects)),
+            Err(error) => return usage(&error),
+        },
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     // No log filter may hide why the process ends.
@@ -40,6 +38,28 @@ pub(super) async fn main(mut operator: Operator) -> ExitCode {
         let _ = writeln!(io::stderr(), "error: {error}");
     }
     ExitCode::FAILURE
+}
+
+/// Reports a wrong call, or prints the help that was asked for.
+fn usage(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    ExitCode::from(if error.use_stderr() { 2 } else { 0 })
+}
+
+/// What a command prints. The outer error is the caller's fault, and the inner one the program's.
+fn objects(operator: Operator, command: &Command, flags: &Flags) -> Result<Result<Vec<Value>>, clap::Error> {
+    let has_webhooks = !operator.admissions.is_empty() || !operator.conversions.is_empty();
+    let pod = Pod::new(&operator.name, &flags.given, has_webhooks)?;
+    let design = Design::new(operator, &pod.options);
+    let Command::Manifests { image } = command else {
+        return Ok(design.map(|design| manifests::crds(&design, &pod.options)));
+    };
+    pod.check_ports().map_err(|fault| clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, fault + "\n"))?;
+    for note in &pod.notes {
+        // No log filter may hide it.
+        let _ = writeln!(io::stderr(), "warning: {note}");
+    }
+    Ok(design.map(|design| manifests::all(&design, &pod.options, image.as_deref(), &pod.args)))
 }
 
 async fn run(operator: Operator, options: Options) -> Result<()> {

@@ -1,10 +1,14 @@
 //! All that an install needs, from the declarations that run.
 
+mod deployment;
 mod rbac;
 
 use super::{design::Design, options::Options};
 use crate::webhook::registration::{Endpoint, Registration};
 use serde_json::{Value, json};
+
+/// Deleting the manifests must not try to take one of these with it.
+const CLUSTERS_OWN: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
 
 /// Where the operator is installed, and how.
 struct Install<'a> {
@@ -18,18 +22,17 @@ pub(super) fn crds(design: &Design, options: &Options) -> Vec<Value> {
     Install::new(design, options).crds()
 }
 
-/// In an order in which they can be applied.
-pub(super) fn all(design: &Design, options: &Options, image: Option<&str>) -> Vec<Value> {
+/// In an order in which they can be applied. `options` are those that the Pod takes from `args`.
+pub(super) fn all(design: &Design, options: &Options, image: Option<&str>, args: &[String]) -> Vec<Value> {
     let install = Install::new(design, options);
     let (name, namespace) = (&design.name, &install.namespace);
     let mut objects = install.crds();
-    // Deleting the manifests must not try to take one of the cluster's own with it.
-    if namespace != "default" && !namespace.starts_with("kube-") {
+    if !CLUSTERS_OWN.contains(&namespace.as_str()) {
         objects.push(install.object("v1", "Namespace", None, namespace));
     }
     objects.push(install.object("v1", "ServiceAccount", Some(namespace), name));
     objects.extend(rbac::objects(&install));
-    objects.push(install.deployment(image.map_or_else(|| format!("{name}:latest"), Into::into)));
+    objects.push(deployment::object(&install, image.unwrap_or(&format!("{name}:latest")), args));
     if !design.webhooks.is_empty() {
         let mut service = install.object("v1", "Service", Some(namespace), &install.registration.service());
         service["spec"] =
@@ -45,7 +48,10 @@ pub(super) fn all(design: &Design, options: &Options, image: Option<&str>) -> Ve
 impl<'a> Install<'a> {
     fn new(design: &'a Design, options: &'a Options) -> Self {
         let namespace = options.install_namespace.clone().unwrap_or_else(|| format!("{}-system", design.name));
-        let endpoint = Endpoint::Service(namespace.clone());
+        let endpoint = match (&options.serving.url, options.serving.addresses.webhooks) {
+            (Some(Ok(url)), Some(address)) => Endpoint::Url(url.clone().or_port(address.port())),
+            _ => Endpoint::Service(namespace.clone()),
+        };
         let registration =
             Registration { operator: design.name.clone(), endpoint, namespaces: options.namespaces.clone() };
         Self { design, options, namespace, registration }
@@ -82,56 +88,5 @@ impl<'a> Install<'a> {
             object["metadata"]["namespace"] = namespace.into();
         }
         object
-    }
-
-    fn args(&self) -> Vec<String> {
-        let mut args = vec!["--leader-elect".to_owned()];
-        args.extend(self.options.election_namespace.iter().map(|name| format!("--leader-election-namespace={name}")));
-        args.extend(self.options.namespaces.iter().flatten().map(|name| format!("--namespace={name}")));
-        args.extend(self.options.install_crds.then(|| "--install-crds".into()));
-        // The kubelet would expand `$(NAME)`.
-        args.extend(self.cert_path().map(|path| format!("--webhook-cert-path={}", path.replace('$', "$$"))));
-        args
-    }
-
-    /// It meets the restricted Pod Security level.
-    fn deployment(&self, image: String) -> Value {
-        let (name, serves_webhooks) = (&self.design.name, !self.design.webhooks.is_empty());
-        let ports =
-            [("metrics", 8080), ("probes", 8081)].into_iter().chain(serves_webhooks.then_some(("webhooks", 9443)));
-        let mut container = json!({
-            "name": "operator",
-            "image": image,
-            "args": self.args(),
-            "ports": ports.map(|(name, port)| json!({"name": name, "containerPort": port})).collect::<Value>(),
-            "livenessProbe": {"httpGet": {"path": "/healthz", "port": "probes"}, "periodSeconds": 20, "timeoutSeconds": 5},
-            "readinessProbe": {"httpGet": {"path": "/readyz", "port": "probes"}, "periodSeconds": 5, "timeoutSeconds": 5},
-            "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
-            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-        });
-        let mut pod = json!({
-            "serviceAccountName": name,
-            "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
-            // The pause below, the shutdown grace, and the release of the Lease.
-            "terminationGracePeriodSeconds": 45,
-        });
-        if serves_webhooks {
-            // Calls go on arriving until every node has heard that the Pod is leaving.
-            container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 5}}});
-        }
-        if let Some(path) = self.cert_path() {
-            container["volumeMounts"] = json!([{"name": "certificate", "mountPath": path, "readOnly": true}]);
-            pod["volumes"] = json!([{"name": "certificate", "secret": {"secretName": format!("{}-tls", self.registration.service())}}]);
-        }
-        pod["containers"] = json!([container]);
-
-        let mut deployment = self.object("apps/v1", "Deployment", Some(&self.namespace), name);
-        deployment["spec"] = json!({
-            // Requests fail while no replica serves their webhook.
-            "replicas": if serves_webhooks { 2 } else { 1 },
-            "selector": {"matchLabels": self.labels()},
-            "template": {"metadata": {"labels": self.labels()}, "spec": pod},
-        });
-        deployment
     }
 }

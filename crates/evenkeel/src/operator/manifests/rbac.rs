@@ -63,8 +63,10 @@ fn grants(install: &Install<'_>) -> Grants {
             grants.add(namespace, (group.clone(), resource.clone(), None), verbs);
         }
     }
-    let lease_namespace = options.election_namespace.as_ref().unwrap_or(home);
-    grants.add_named(Some(lease_namespace), ("coordination.k8s.io", "leases", &design.name), &KEEP);
+    if options.leader_elect {
+        let lease = ("coordination.k8s.io", "leases", options.lease_name(&design.name));
+        grants.add_named(Some(options.election_namespace.as_ref().unwrap_or(home)), lease, &KEEP);
+    }
     if !design.webhooks.is_empty() && install.cert_path().is_none() {
         grants.add_named(Some(home), ("", "secrets", &secret_name(&design.name)), &KEEP);
         for registered in registration.objects(&design.webhooks, None) {

@@ -3,6 +3,7 @@
 mod election;
 mod exposition;
 mod life;
+mod manifests;
 mod metrics;
 mod page;
 

@@ -4,12 +4,14 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::identity::MARKER_GROUP;
 use super::{Cluster, Identity, unique};
 use crate::error::{Context, Error, Result};
 use crate::wait::blocking;
+
+const ACTION: &str = "install the manifests";
 
 impl Cluster {
     /// As [`install`](Self::install), with what `program manifests` prints. In an operator's own tests, the program is
@@ -34,8 +36,11 @@ impl Cluster {
     /// Nothing answers behind its Service either, so its admission webhooks are installed to fail open. To have them
     /// called, start the operator with a webhook URL.
     pub async fn install(&self, manifests: &str) -> Result<Identity> {
-        const ACTION: &str = "install the manifests";
-        let mut objects: Vec<Value> = serde_saphyr::from_multiple(manifests).or_cannot(ACTION)?;
+        // kubectl reads them, since its YAML is not quite anybody else's: `0440` is octal, and a List is its items.
+        let text =
+            self.run_kubectl(&["patch", "--local", "--type=json", "--patch=[]", "--output=json"], manifests).await?;
+        let objects = serde_json::Deserializer::from_slice(&text).into_iter().collect::<Result<Vec<Value>, _>>();
+        let mut objects = objects.or_cannot(ACTION)?;
         let webhooks = objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()).flatten();
         for webhook in webhooks.filter(|webhook| webhook["clientConfig"]["service"].is_object()) {
             webhook["failurePolicy"] = "Ignore".into();
@@ -48,16 +53,9 @@ impl Cluster {
             self.install_crd(serde_json::from_value(crd.clone()).or_cannot(ACTION)?).await?;
         }
 
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
-        let file = self.plan.dir.write(&format!("manifests-{}.json", unique()), &list)?;
-        let mut kubectl = Command::new(self.kubectl());
-        kubectl.arg("--kubeconfig").arg(self.kubeconfig());
-        kubectl.arg("--cache-dir").arg(self.plan.dir.path().join("kubectl"));
-        kubectl.args(["apply", "--server-side", "--force-conflicts", "--filename"]).arg(file).stdin(Stdio::null());
-        let output = blocking(move || kubectl.output().or_cannot("run kubectl")).await?;
-        if !output.status.success() {
-            return Err(Error::new(format!("cannot {ACTION}: {}", String::from_utf8_lossy(&output.stderr).trim())));
-        }
+        // Not as a List, which kubectl checks by rules of its own that refuse a null in an enum.
+        let stream: String = objects.iter().map(|object| format!("{object}\n")).collect();
+        self.run_kubectl(&["apply", "--server-side", "--force-conflicts"], &stream).await?;
 
         let part = |field: &str| account["metadata"][field].as_str().unwrap_or("default");
         let identity = self.service_account(part("namespace"), part("name")).await?;
@@ -72,5 +70,21 @@ impl Cluster {
             identity.grant(namespace, [nothing.clone()]).await?;
         }
         Ok(identity)
+    }
+
+    /// What kubectl prints, with `manifests` as its file.
+    async fn run_kubectl(&self, args: &[&str], manifests: &str) -> Result<Vec<u8>> {
+        let file = self.plan.dir.write(&format!("manifests-{}", unique()), manifests)?;
+        let mut kubectl = Command::new(self.kubectl());
+        kubectl.arg("--kubeconfig").arg(self.kubeconfig());
+        kubectl.arg("--cache-dir").arg(self.plan.dir.path().join("kubectl"));
+        // A person's preferences can add flags to a command.
+        kubectl.env("KUBERC", "off");
+        kubectl.args(args).arg("--filename").arg(file).stdin(Stdio::null());
+        let output = blocking(move || kubectl.output().or_cannot("run kubectl")).await?;
+        if !output.status.success() {
+            return Err(Error::new(format!("cannot {ACTION}: {}", String::from_utf8_lossy(&output.stderr).trim())));
+        }
+        Ok(output.stdout)
     }
 }

@@ -36,7 +36,7 @@ impl Rest {
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
-        let body = Full::new(body.map(|body| Bytes::from(body.to_string())).unwrap_or_default());
+        let body = Full::new(body.map(|body| Bytes::from(json_that_is_yaml(body))).unwrap_or_default());
         let request = request.body(body).or_cannot(action)?;
         let exchange = async {
             let response = self.upstream.send(request).await.or_cannot(action)?;
@@ -68,6 +68,20 @@ impl Answer {
         }
         Err(Error::new(format!("cannot {action}: {} ({})", self.message(), self.status)))
     }
+}
+
+/// The server parses an apply as YAML, which refuses some characters that JSON allows and takes others for line breaks.
+fn json_that_is_yaml(value: &Value) -> String {
+    let mut text = String::new();
+    for c in value.to_string().chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                text.push_str(&format!("\\u{:04x}", u32::from(c)));
+            }
+            c => text.push(c),
+        }
+    }
+    text
 }
 
 /// Escapes a caller's name for use in a path.

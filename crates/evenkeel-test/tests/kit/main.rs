@@ -4,6 +4,7 @@ mod assets;
 mod child;
 mod cluster;
 mod faults;
+mod install;
 mod lifetime;
 mod requests;
 mod support;

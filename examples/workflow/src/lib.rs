@@ -3,6 +3,7 @@
 //! It has no controller. Each Workflow is one plain async function on a `Client`, and all of them wait through one
 //! watch of Pods.
 
+mod orphans;
 mod run;
 mod workflow;
 
@@ -27,6 +28,7 @@ pub fn operator() -> Operator {
         .uses(Access::<Workflow>::subresource("status", &["patch"]))
         .uses(Access::<ConfigMap>::read_live())
         .task("workflows", run_all)
+        .task("orphans", orphans::release_all)
 }
 
 async fn run_all(operator: Handle) -> Result<(), Failure> {
@@ -46,7 +48,13 @@ async fn run_all(operator: Handle) -> Result<(), Failure> {
         }
         tokio::select! {
             // A change may be older than our own writes, so the Workflow is read afresh.
-            Some(change) = changes.next() => found.extend(operator.client().get(change?.key()).await.ok().flatten()),
+            Some(change) = changes.next() => {
+                let change = change?;
+                match run::persist(|| operator.client().get(change.key())).await {
+                    Ok(workflow) => found.extend(workflow),
+                    Err(error) => tracing::warn!(workflow = %change.key(), "not started: {error}"),
+                }
+            }
             Some(uid) = tasks.join_next() => drop(running.remove(&uid?)),
             () = operator.stopping() => break,
         }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use serde_json::json;
 use std::time::Duration;
 
-const FINALIZER: &str = "examples.evenkeel.dev/unrecorded-step";
+pub const FINALIZER: &str = "examples.evenkeel.dev/unrecorded-step";
 
 pub async fn to_its_end(operator: &Handle, workflow: &Workflow) -> Result<(), Failure> {
     let (client, status) = (operator.client(), workflow.status.clone().unwrap_or_default());
@@ -31,10 +31,8 @@ pub async fn to_its_end(operator: &Handle, workflow: &Workflow) -> Result<(), Fa
         }
         // Until the start is on record, the Pod is the only proof of it, and its finalizer keeps it.
         let recorded = record(client, workflow, Phase::Running, number, format!("step {number} is running")).await;
-        match persist(|| client.patch::<Pod>(&key, release())).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-            _ => recorded?,
-        }
+        release(client, &key).await?;
+        recorded?;
         // Failing a Workflow for a missing Pod cannot be undone, so this read goes to the source.
         persist(|| client.get::<Pod>(&key).freshness(Freshness::Latest)).await?;
         // From the cache. Expired versions and restarts of the API server never reach this code.
@@ -66,7 +64,7 @@ async fn record(
 }
 
 /// Repeats a call, which must be safe to repeat, through an outage of any length.
-async fn persist<T, Call: IntoFuture<Output = Result<T, Error>>>(call: impl Fn() -> Call) -> Result<T, Error> {
+pub async fn persist<T, Call: IntoFuture<Output = Result<T, Error>>>(call: impl Fn() -> Call) -> Result<T, Error> {
     use ErrorKind::{Forbidden, OutcomeUnknown, Timeout, Unavailable};
     loop {
         match call().await {
@@ -80,8 +78,13 @@ async fn persist<T, Call: IntoFuture<Output = Result<T, Error>>>(call: impl Fn()
     }
 }
 
-fn release() -> Patch {
-    Patch::strategic(json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}))
+/// Takes the finalizer off a Pod, unless that has gone.
+pub async fn release(client: &Client, pod: &Key) -> Result<(), Error> {
+    let patch = Patch::strategic(json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}));
+    match persist(|| client.patch::<Pod>(pod, patch.clone())).await {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// The UID keeps the Pods of an earlier Workflow of this name apart.

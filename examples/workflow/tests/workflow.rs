@@ -4,7 +4,7 @@ use evenkeel::{Client, Handle, Key, Options, Patch, kube::ResourceExt};
 use evenkeel_test::{Cluster, Match, Proxy, Scene, Sweep, eventually};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use serde_json::json;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 use workflow::{Phase, Workflow, WorkflowStatus};
 
 struct Rig {
@@ -26,6 +26,12 @@ impl Rig {
     async fn start(&self) -> Handle {
         let options = Options::default().config(self.proxy.config()).namespaces([&self.namespace]);
         workflow::operator().start(options).await.unwrap()
+    }
+
+    /// A stop then cancels its work, as a kill does.
+    async fn start_without_grace(&self) -> Handle {
+        let options = Options::default().config(self.proxy.config()).namespaces([&self.namespace]);
+        workflow::operator().start(options.shutdown_grace(Duration::ZERO)).await.unwrap()
     }
 
     async fn submit(&self, name: &str, images: &[&str]) {
@@ -133,6 +139,44 @@ async fn it_finishes_through_an_expired_version_restarts_and_a_lost_response_and
     rig.end("flow", 4, "Succeeded").await;
     assert_eq!(rig.outcome("flow").await.phase, Phase::Succeeded);
     assert_eq!(rig.user.list::<Pod>().namespace(&rig.namespace).await.unwrap().len(), 3);
+}
+
+#[tokio::test]
+async fn a_pod_is_released_if_its_workflow_went_or_was_replaced_while_the_operator_was_dead() {
+    let rig = Rig::on(Cluster::shared().await.unwrap()).await;
+    let unanswered = rig.proxy.delay_response(Match::create("pods"));
+    let operator = rig.start_without_grace().await;
+    for name in ["gone", "replaced"] {
+        rig.submit(name, &["one"]).await;
+    }
+    unanswered.wait_hits(2).await;
+    operator.stop().await.unwrap();
+    unanswered.lift();
+    for name in ["gone", "replaced"] {
+        rig.user.delete::<Workflow>(Key::new(&rig.namespace, name)).await.unwrap();
+    }
+    rig.submit("replaced", &[]).await;
+
+    rig.start().await;
+    rig.pod("gone", 1).await;
+    rig.pod("replaced", 1).await;
+}
+
+#[tokio::test]
+async fn a_pod_is_released_if_it_arrives_after_its_workflow_has_gone() {
+    let rig = Rig::on(Cluster::shared().await.unwrap()).await;
+    let late = rig.proxy.delay_request(Match::create("pods"));
+    let operator = rig.start_without_grace().await;
+    rig.submit("gone", &["one"]).await;
+    late.wait_hits(1).await;
+    operator.stop().await.unwrap();
+    rig.user.delete::<Workflow>(Key::new(&rig.namespace, "gone")).await.unwrap();
+
+    rig.start().await;
+    rig.submit("later", &[]).await;
+    rig.outcome("later").await;
+    late.lift();
+    rig.pod("gone", 1).await;
 }
 
 #[tokio::test]

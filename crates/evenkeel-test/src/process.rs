@@ -3,22 +3,11 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use crate::error::{Context, Error, Result};
-
-/// Runs a program, kills it once standard input gives a line or ends, and exits as the program did.
-///
-/// The kernel closes the pipe however the parent dies, which needs neither `unsafe` nor Linux. The program does not
-/// inherit standard output, so the end of that stream says that the program has been reaped.
-const SUPERVISOR: &str = r#"exec 3<&0
-"$@" </dev/null >&2 3<&- & program=$!
-{ read -r _ <&3; kill -KILL $program; } >/dev/null 2>&1 & watcher=$!
-wait $program; status=$?
-{ kill -KILL $watcher; wait; } 2>/dev/null
-exit $status"#;
+use crate::supervisor::{self, Output};
 
 const LOG_LINES: usize = 30;
 const LOG_BYTES: u64 = 16 * 1024;
@@ -30,20 +19,13 @@ pub(crate) struct Process {
     log: PathBuf,
 }
 
-/// A shell in a process group of its own, where a terminal's Ctrl-C does not reach it.
-pub(crate) fn shell(script: &str) -> Command {
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", script, "evenkeel-test"]).process_group(0);
-    command
-}
-
 impl Process {
     /// Starts `program`, with its output in `log`. `prepare` adds arguments and environment.
     pub(crate) fn spawn(program: &Path, log: PathBuf, prepare: impl FnOnce(&mut Command)) -> Result<Self> {
         let name = program.file_name().and_then(OsStr::to_str).unwrap_or("a program").to_owned();
         let output = File::create(&log).or_cannot(format_args!("create {}", log.display()))?;
-        let mut command = shell(SUPERVISOR);
-        command.arg(program).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(output);
+        let mut command = supervisor::command(program, Output::Stderr);
+        command.stdout(Stdio::null()).stderr(output);
         prepare(&mut command);
         let supervisor = command.spawn().or_cannot(format_args!("run {} through /bin/sh", program.display()))?;
         Ok(Self { name, supervisor, log })
@@ -64,7 +46,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         // A line, because a process forked by another thread may still hold a copy of the pipe.
         if let Some(mut leash) = self.supervisor.stdin.take() {
-            let _ = leash.write_all(b"\n");
+            let _ = leash.write_all(supervisor::KILL);
         }
         let _ = self.supervisor.wait();
     }

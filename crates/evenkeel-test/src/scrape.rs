@@ -5,10 +5,16 @@ use std::net::{TcpStream, ToSocketAddrs};
 
 /// The status and the body. `None` if nothing answers. It blocks, so the server must run on another thread.
 pub fn get(address: impl ToSocketAddrs, path: &str) -> Option<(u16, String)> {
-    let (mut stream, mut answer) = (TcpStream::connect(address).ok()?, String::new());
+    let mut stream = TcpStream::connect(address).ok()?;
     stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").as_bytes()).ok()?;
-    stream.read_to_string(&mut answer).ok()?;
-    let (head, body) = answer.split_once("\r\n\r\n")?;
+    let mut response = Vec::new();
+    stream.read_to_end(&mut response).ok()?;
+    parse(&response)
+}
+
+/// The status and the body of a response that is not chunked.
+pub fn parse(response: &[u8]) -> Option<(u16, String)> {
+    let (head, body) = str::from_utf8(response).ok()?.split_once("\r\n\r\n")?;
     Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))
 }
 

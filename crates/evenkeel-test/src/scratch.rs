@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 
 use crate::error::{Context, Result};
-use crate::process::shell;
+use crate::supervisor::shell;
 
 const PREFIX: &str = "evenkeel-test-";
 /// Locked for as long as the directory is in use.

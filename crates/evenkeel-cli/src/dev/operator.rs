@@ -2,7 +2,10 @@
 
 use super::sources::{Stamp, stamp};
 use anyhow::{Context, Result, anyhow, ensure};
-use evenkeel_test::Cluster;
+use evenkeel_test::{
+    Cluster,
+    supervisor::{self, Output},
+};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use std::{ffi::OsString, net::SocketAddr, path::Path, process::Stdio, time::Duration};
 use tokio::{
@@ -10,16 +13,6 @@ use tokio::{
     process::{Child, ChildStdin, Command},
     time::timeout,
 };
-
-/// Runs a program, sends it SIGTERM at a line on standard input, and kills it at the end of that.
-///
-/// The system closes the pipe however this process ends, so the operator cannot outlive it.
-const SUPERVISOR: &str = r#"exec 3<&0
-"$@" </dev/null 3<&- & program=$!
-{ read -r _ && kill -TERM $program && read -r _; kill -KILL $program; } <&3 >/dev/null 2>&1 & watcher=$!
-wait $program 2>/dev/null; status=$?
-{ kill -KILL $watcher; wait; } 2>/dev/null
-exit $status"#;
 
 const GRACE: Duration = Duration::from_secs(5);
 const PRINT_LIMIT: Duration = Duration::from_secs(30);
@@ -52,17 +45,15 @@ impl Launcher<'_> {
     }
 
     pub fn start(&self, program: &Path) -> Result<Running> {
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", SUPERVISOR, "evenkeel-dev"]).arg(program);
+        let mut command = Command::from(supervisor::command(program, Output::Stdout));
         // First, so that a program can take its own flags from the front.
         command.args(self.flags);
         command.arg("--kubeconfig").arg(self.cluster.kubeconfig()).env("KUBECONFIG", self.cluster.kubeconfig());
         command.args(["--install-crds", "--health-probe-bind-address=0", "--metrics-bind-address=0"]);
         command.args(["--webhook-bind-address=127.0.0.1:0", "--webhook-url=https://127.0.0.1:0"]);
         command.arg(format!("--debug-bind-address={}", self.page));
-        // In a group of its own, Ctrl-C does not end the supervisor before its work is done.
-        let spawned = command.stdin(Stdio::piped()).process_group(0).spawn();
-        let mut supervisor = spawned.with_context(|| format!("cannot run {} through /bin/sh", program.display()))?;
+        let mut supervisor =
+            command.spawn().with_context(|| format!("cannot run {} through /bin/sh", program.display()))?;
         Ok(Running { leash: supervisor.stdin.take(), supervisor, build: stamp(program) })
     }
 }
@@ -87,7 +78,7 @@ impl Running {
     /// Lets its runs finish if they are quick, and returns once its ports are free.
     pub async fn stop(mut self) {
         if let Some(mut leash) = self.leash.take() {
-            let _ = leash.write_all(b"\n").await;
+            let _ = leash.write_all(supervisor::TERMINATE).await;
             let _ = timeout(GRACE, self.supervisor.wait()).await;
         }
         self.ended().await;

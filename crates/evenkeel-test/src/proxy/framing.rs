@@ -64,6 +64,16 @@ impl Splitter {
     }
 }
 
+/// The resource version of the object in an event, if it is a number.
+pub(super) fn version(event: &[u8]) -> Option<u64> {
+    if event.starts_with(b"{") {
+        let event: serde_json::Value = serde_json::from_slice(event).ok()?;
+        return event["object"]["metadata"]["resourceVersion"].as_str()?.parse().ok();
+    }
+    // The object's metadata, and ObjectMeta.resourceVersion.
+    str::from_utf8(field(field(protobuf_object(event.get(4..)?)?, 1)?, 6)?).ok()?.parse().ok()
+}
+
 fn json_kind(line: &[u8]) -> Option<Kind> {
     #[derive(Deserialize)]
     struct Head<'a> {
@@ -82,13 +92,15 @@ fn json_kind(line: &[u8]) -> Option<Kind> {
 fn protobuf_kind(event: &[u8]) -> Option<Kind> {
     match field(event, 1)? {
         b"BOOKMARK" => Some(Kind::Bookmark),
-        b"ERROR" => {
-            // WatchEvent.object, RawExtension.raw, Unknown.raw, Status.code.
-            let envelope = field(field(event, 2)?, 1)?.strip_prefix(b"k8s\0")?;
-            (varint(&mut field(field(envelope, 2)?, 6)?)? == 410).then_some(Kind::Expired)
-        }
+        // Status.code.
+        b"ERROR" => (varint(&mut field(protobuf_object(event)?, 6)?)? == 410).then_some(Kind::Expired),
         _ => None,
     }
+}
+
+/// WatchEvent.object, RawExtension.raw, Unknown.raw.
+fn protobuf_object(event: &[u8]) -> Option<&[u8]> {
+    field(field(field(event, 2)?, 1)?.strip_prefix(b"k8s\0")?, 2)
 }
 
 /// The bytes of a field's value. These messages have only varints and fields with a length.

@@ -3,6 +3,7 @@
 mod fault;
 mod framing;
 mod matcher;
+mod progress;
 mod relay;
 mod reply;
 mod request;
@@ -19,6 +20,7 @@ use tokio::sync::oneshot;
 
 pub use self::fault::Fault;
 pub use self::matcher::Match;
+pub(crate) use self::progress::{OpenWatch, Position};
 pub use self::reply::Reply;
 pub use self::request::Request;
 use self::state::{Action, State};
@@ -168,6 +170,20 @@ impl Proxy {
     /// Injected replies do not count.
     pub fn expired(&self) -> usize {
         self.state.lock().expired
+    }
+
+    pub(crate) fn open_watches(&self) -> Vec<OpenWatch> {
+        let state = self.state.lock();
+        let watches = state.open().filter(|id| state.log[*id].is_watch());
+        watches
+            .map(|id| OpenWatch { request: state.log[id].clone(), progress: state.flows[&id].progress.clone() })
+            .collect()
+    }
+
+    /// An open request that is not a watch.
+    pub(crate) fn unanswered(&self) -> Option<Request> {
+        let state = self.state.lock();
+        state.open().map(|id| &state.log[id]).find(|request| !request.is_watch()).cloned()
     }
 }
 

@@ -93,7 +93,11 @@ impl Request {
         self.arrived
     }
 
-    pub(super) fn is_watch(&self) -> bool {
+    pub(crate) fn parameter(&self, name: &str) -> Option<Cow<'_, str>> {
+        parameter(&self.uri, name)
+    }
+
+    pub(crate) fn is_watch(&self) -> bool {
         self.target.as_ref().is_some_and(|target| target.verb == Verb::Watch)
     }
 }
@@ -119,11 +123,7 @@ impl Target {
             ["namespaces", namespace, rest @ ..] => (*namespace, rest),
             _ => ("", rest),
         };
-        let parameter = |key: &str| {
-            let mut pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-            pairs.find(|(found, _)| found == key).map(|(_, value)| value)
-        };
-        let watch = parameter("watch").is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"));
+        let watch = parameter(uri, "watch").is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"));
         let verb = match *method {
             Method::GET if rest.len() > 1 => Verb::Get,
             Method::GET if watch => Verb::Watch,
@@ -137,7 +137,7 @@ impl Target {
         let name = match rest.get(1) {
             Some(name) => Some((*name).to_owned()),
             None if verb == Verb::Create => created_name(body),
-            None => parameter("fieldSelector").and_then(|selector| selected_name(&selector)),
+            None => parameter(uri, "fieldSelector").and_then(|selector| selected_name(&selector)),
         };
         Some(Self {
             verb,
@@ -147,6 +147,11 @@ impl Target {
             subresource: rest.get(2).copied().unwrap_or_default().to_owned(),
         })
     }
+}
+
+fn parameter<'a>(uri: &'a Uri, name: &str) -> Option<Cow<'a, str>> {
+    let mut pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    pairs.find(|(found, _)| found == name).map(|(_, value)| value)
 }
 
 fn created_name(body: &[u8]) -> Option<String> {

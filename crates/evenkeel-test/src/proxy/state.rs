@@ -9,6 +9,7 @@ use bytes::Bytes;
 use tokio::sync::Notify;
 
 use super::framing::{Event, Kind};
+use super::progress::Progress;
 use super::{Match, Reply, Request};
 
 /// A request's place in the log.
@@ -75,6 +76,7 @@ pub(super) struct Flow {
     outbox: VecDeque<Bytes>,
     /// How many of its events the holds have.
     held: usize,
+    pub(super) progress: Progress,
     pub(super) end: Option<End>,
     /// Told of every change to this flow.
     changed: Arc<Notify>,
@@ -210,6 +212,7 @@ impl State {
             head: None,
             outbox: VecDeque::new(),
             held: 0,
+            progress: Progress::default(),
             end: None,
             changed,
             sever,
@@ -301,7 +304,10 @@ impl State {
                 rule.held.push_back((id, event));
                 self.release(hold, 0);
             }
-            None => self.data(id, event.bytes),
+            None => {
+                flow.progress.note(&event);
+                self.data(id, event.bytes);
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! The faults of a sweep.
 
 use super::Scene;
-use crate::{Cluster, Fault, Match, Reply, error::Result};
+use crate::{Cluster, Fault, Match, Reply, error::Result, wait::until};
 use evenkeel::Operator;
 use std::{fmt, time::Duration};
 
@@ -43,22 +43,24 @@ impl Disturbance {
         }
     }
 
-    /// Does the rest, once the write has been caught.
+    /// Does the rest, once the write has been caught. Says whether it found anything to act on.
     pub async fn strike(
         &self,
         trap: Fault,
         scene: &Scene,
         cluster: &Cluster,
         operator: &dyn Fn() -> Operator,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let proxy = scene.proxy();
         match &self.sort {
             Sort::Stop => scene.replace(operator()).await?,
             Sort::Lose => {}
             Sort::Hold(resource) => {
-                let _held = proxy.hold(Match::watch(resource));
-                trap.lift();
-                scene.lull(OUTAGE).await;
+                let outage = async {
+                    trap.lift();
+                    scene.lull(OUTAGE).await;
+                };
+                return Ok(scene.hold(resource, outage).await);
             }
             Sort::Gap => {
                 let watches: Vec<Match> = scene.watched().iter().map(|resource| Match::watch(resource)).collect();
@@ -68,13 +70,13 @@ impl Disturbance {
                 let expire = |watch: Match| proxy.respond(watch.times(1), Reply::status(410));
                 let expiries: Vec<Fault> = watches.into_iter().map(expire).collect();
                 drop(cuts);
-                for expiry in expiries {
-                    expiry.wait_hits(1).await;
-                }
+                until("every watch to come back", || async { Ok(expiries.iter().all(|expiry| expiry.hits() > 0)) })
+                    .await?;
+                return Ok(!expiries.is_empty());
             }
             Sort::Restart => cluster.restart_api_server().await?,
         }
-        Ok(())
+        Ok(true)
     }
 }
 

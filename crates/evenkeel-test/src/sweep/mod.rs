@@ -1,7 +1,10 @@
 //! Fault sweeps, after Sieve (Sun et al., OSDI 2022): disturb a run, and compare its end with that of a clean one.
 
 mod disturbance;
+mod lag;
 mod scene;
+#[cfg(test)]
+mod settle_tests;
 mod state;
 
 pub use scene::Scene;
@@ -14,7 +17,7 @@ use disturbance::Disturbance;
 use evenkeel::Operator;
 use futures_util::FutureExt;
 use state::{Norm, State};
-use std::{fmt, panic::AssertUnwindSafe, time::Duration};
+use std::{fmt, io::Write, panic::AssertUnwindSafe, time::Duration};
 use tokio::time::{Instant, sleep};
 
 const REPLAY: &str = "EVENKEEL_FAULT";
@@ -71,16 +74,31 @@ impl<'a> Sweep<'a> {
 
     /// Returns how many faults were tried. It fails at the first that ends in another state or makes the scenario
     /// panic, with the fault's name and the difference.
+    ///
+    /// A run may make fewer writes than the clean one did, and so never meet its fault. That one is named on standard
+    /// error, and does not count. If no fault fires at all, the sweep fails.
     pub async fn run(self, scenario: impl AsyncFn(&Scene)) -> Result<usize, Error> {
         let (first, scene) = self.clean(&scenario).await?;
         let norm = Norm::new(first, self.clean(&scenario).await?.0, scene.resources())?;
-        let disturbances = self.choose(&scene)?;
-        for disturbance in &disturbances {
-            self.disturbed(&scenario, disturbance, &norm).await.map_err(|error| {
+        let (mut tried, mut missed) = (0, Vec::new());
+        for disturbance in self.choose(&scene)? {
+            let fired = self.disturbed(&scenario, &disturbance, &norm).await.map_err(|error| {
                 Error::new(format!("with the fault `{disturbance}`, {error}\nReplay it with {REPLAY}='{disturbance}'"))
             })?;
+            if fired { tried += 1 } else { missed.push(format!("`{disturbance}`")) }
         }
-        Ok(disturbances.len())
+        if !missed.is_empty() {
+            let cause = format!(
+                "the runs never came to {}; have the scenario cause the same writes each time",
+                missed.join(", ")
+            );
+            if tried == 0 {
+                return Err(Error::new(format!("no fault fired: {cause}")));
+            }
+            // Past the capture of the test's output, since the test passes.
+            let _ = writeln!(std::io::stderr(), "evenkeel-test: not every fault was tried: {cause}");
+        }
+        Ok(tried)
     }
 
     fn choose(&self, clean: &Scene) -> Result<Vec<Disturbance>> {
@@ -110,7 +128,8 @@ impl<'a> Sweep<'a> {
         Ok((state, scene))
     }
 
-    async fn disturbed(&self, scenario: &impl AsyncFn(&Scene), disturbance: &Disturbance, norm: &Norm) -> Result<()> {
+    /// Says whether the fault fired.
+    async fn disturbed(&self, scenario: &impl AsyncFn(&Scene), disturbance: &Disturbance, norm: &Norm) -> Result<bool> {
         let scene = Scene::new(self.cluster, self.account).await?;
         let (trap, ended) = (disturbance.set(&scene), tokio::sync::Notify::new());
         let play = async {
@@ -128,17 +147,17 @@ impl<'a> Sweep<'a> {
             while trap.hits() == 0 {
                 if tokio::time::timeout(Duration::from_millis(5), ended.notified()).await.is_ok() && trap.hits() == 0 {
                     trap.lift();
-                    return Ok(());
+                    return Ok(false);
                 }
             }
             disturbance.strike(trap, &scene, self.cluster, &*self.operator).await
         };
         let result = async {
-            tokio::try_join!(play, strike)?;
-            self.converge(&scene, norm).await
+            let ((), fired) = tokio::try_join!(play, strike)?;
+            self.converge(&scene, norm).await.map(|()| fired)
         };
-        let result = result.await;
-        result.and(scene.close().await)
+        let (result, closed) = (result.await, scene.close().await);
+        result.and_then(|fired| closed.map(|()| fired))
     }
 
     async fn converge(&self, scene: &Scene, norm: &Norm) -> Result<()> {

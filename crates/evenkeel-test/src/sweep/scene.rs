@@ -1,6 +1,9 @@
 //! One run of a sweep: its namespace, and the operator in it.
 
-use super::state::{Resource, State};
+use super::{
+    lag,
+    state::{Resource, State},
+};
 use crate::{
     Cluster, Fault, Identity, Match, Proxy,
     error::{Context, Error, Result},
@@ -18,7 +21,10 @@ use std::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
+/// For what nothing shows from outside: a task between two requests, a short timer, and a change on its way from a
+/// cache to a queue.
 pub(super) const QUIET: Duration = Duration::from_millis(200);
+const POLL: Duration = Duration::from_millis(20);
 const RESTLESS: Duration = Duration::from_secs(60);
 
 /// What a [`Sweep`](crate::Sweep)'s scenario works with.
@@ -30,8 +36,19 @@ pub struct Scene {
     proxies: Mutex<Vec<Arc<Proxy>>>,
     severed: Mutex<Vec<Fault>>,
     operator: Mutex<Option<Handle>>,
-    /// Moves while the scenario is in `settle`.
-    pulse: AtomicUsize,
+    /// The resource whose watch a fault holds back. Nobody waits for that one.
+    held: Mutex<Option<String>>,
+    /// How many calls of `settle` are under way.
+    settling: AtomicUsize,
+}
+
+/// Runs its function when it is dropped.
+struct Undo<F: Fn()>(F);
+
+impl<F: Fn()> Drop for Undo<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
 }
 
 impl Scene {
@@ -50,15 +67,22 @@ impl Scene {
         &self.user
     }
 
-    /// Waits until the operator has neither run nor written for a moment, and panics if it does not within a minute.
+    /// Waits until the operator has dealt with all that has happened: its watches have brought it every change that the
+    /// server has, its queues are empty, no run is under way and each of its requests has been answered. That must then
+    /// last for 200 ms without a write, since a task that is between two requests cannot be seen.
     ///
-    /// Under a fault it may rest before it is done. To wait for a result, use [`eventually`](crate::eventually).
+    /// It does not wait for a longer timer, such as a retry's, nor for a watch that is broken or that a fault holds
+    /// back. So the operator may rest before it is done. To wait for a result, use [`eventually`](crate::eventually).
+    ///
+    /// # Panics
+    ///
+    /// After a minute, with what it was waiting for.
     pub async fn settle(&self) {
-        let rested = self.quiet(QUIET, || {
-            self.pulse.fetch_add(1, Relaxed);
-            0
-        });
-        timeout(RESTLESS, rested).await.expect("the operator does not come to rest");
+        self.settling.fetch_add(1, Relaxed);
+        let _settled = Undo(|| _ = self.settling.fetch_sub(1, Relaxed));
+        if let Err(error) = self.rest(QUIET).await {
+            panic!("{error}");
+        }
     }
 
     pub(super) async fn new(cluster: &Cluster, account: Option<&Identity>) -> Result<Self> {
@@ -70,7 +94,8 @@ impl Scene {
             account,
             severed: Mutex::default(),
             operator: Mutex::default(),
-            pulse: AtomicUsize::new(0),
+            held: Mutex::default(),
+            settling: AtomicUsize::new(0),
         })
     }
 
@@ -111,38 +136,82 @@ impl Scene {
         State::read(self, &self.resources()).await?.delete_cluster_scoped(self).await
     }
 
+    /// Holds back the watch of `resource` during `work`. Says whether there was such a watch.
+    pub(super) async fn hold(&self, resource: &str, work: impl Future<Output = ()>) -> bool {
+        *self.held.lock() = Some(resource.into());
+        let _released = Undo(|| *self.held.lock() = None);
+        let hold = self.proxy().hold(Match::watch(resource));
+        work.await;
+        hold.hits() > 0
+    }
+
     pub(super) async fn rest(&self, span: Duration) -> Result<()> {
-        let restless = |_| Error::new(format!("the operator did not come to rest within {RESTLESS:?}"));
-        timeout(RESTLESS, self.quiet(span, || 0)).await.map_err(restless)
+        self.quiet(span, || false).await
     }
 
     /// Waits until the scenario has stopped making progress too.
     pub(super) async fn lull(&self, span: Duration) {
-        let _ = timeout(RESTLESS, self.quiet(span, || self.pulse.load(Relaxed))).await;
+        // The scenario's own wait reports an operator that does not rest.
+        let _ = self.quiet(span, || self.settling.load(Relaxed) > 0).await;
     }
 
-    async fn quiet(&self, span: Duration, activity: impl Fn() -> usize) {
-        let (mut last, mut since) = (None, Instant::now());
-        while since.elapsed() < span {
-            sleep(Duration::from_millis(20)).await;
-            let now = Some((self.writes(), activity()));
-            if std::mem::replace(&mut last, now) != now
-                || !self.is_zero(&["controller_runtime_active_workers", "workqueue_depth"])
+    /// Waits until the operator has heard everything, and has then been idle for `span`.
+    async fn quiet(&self, span: Duration, also_busy: impl Fn() -> bool) -> Result<()> {
+        let mut obstacle = String::from("the API server does not answer");
+        let wait = async {
+            let (mut writes, mut since) = (self.writes(), None);
+            loop {
+                let mut found = self.work().or_else(|| also_busy().then(|| "the scenario goes on".into()));
+                let before = std::mem::replace(&mut writes, self.writes());
+                if before != writes {
+                    found = Some("it keeps writing".into());
+                }
+                // Once is enough. On a shared cluster, others may never stop changing what it watches.
+                if found.is_none() && since.is_none() {
+                    found = self.lag().await;
+                }
+                match (found, since) {
+                    (Some(found), _) => (obstacle, since) = (found, None),
+                    (None, None) => since = Some(Instant::now()),
+                    (None, Some(since)) if since.elapsed() >= span => return,
+                    (None, Some(_)) => {}
+                }
+                sleep(POLL).await;
+            }
+        };
+        let rested = timeout(RESTLESS, wait).await;
+        rested.map_err(|_| Error::new(format!("the operator did not come to rest within {RESTLESS:?}: {obstacle}")))
+    }
+
+    /// What the operator is busy with.
+    fn work(&self) -> Option<String> {
+        let Some(metrics) = self.metrics() else { return Some("it is being replaced".into()) };
+        if !is_zero(&metrics, "controller_runtime_active_workers") || !is_zero(&metrics, "workqueue_depth") {
+            return Some("a run is under way or queued".into());
+        }
+        self.proxy().unanswered().map(|request| format!("it waits for {request:?}"))
+    }
+
+    /// What the operator has yet to hear of.
+    async fn lag(&self) -> Option<String> {
+        let (watches, held) = (self.proxy().open_watches(), self.held.lock().clone());
+        for watch in &watches {
+            if Resource::of(watch.request.path()).is_some_and(|resource| Some(resource.plural) != held)
+                && let Some(unsent) = lag::unsent(&self.user.kube(), watch).await
             {
-                since = Instant::now();
+                return Some(unsent);
             }
         }
+        lag::unread(&self.metrics().unwrap_or_default(), &watches)
     }
 
     pub(super) fn is_healthy(&self) -> bool {
-        self.is_zero(&["evenkeel_cache_failing"])
+        self.metrics().is_some_and(|metrics| is_zero(&metrics, "evenkeel_cache_failing"))
     }
 
-    /// False while there is no operator.
-    fn is_zero(&self, gauges: &[&str]) -> bool {
-        self.operator.lock().as_ref().map(Handle::metrics).is_some_and(|metrics| {
-            gauges.iter().all(|gauge| crate::scrape::sum(metrics.lines(), gauge).unwrap_or_default() == 0.0)
-        })
+    /// `None` while there is no operator.
+    pub(super) fn metrics(&self) -> Option<String> {
+        self.operator.lock().as_ref().map(Handle::metrics)
     }
 
     pub(super) fn writes(&self) -> usize {
@@ -159,11 +228,13 @@ impl Scene {
     }
 
     pub(super) fn watched(&self) -> Vec<String> {
-        self.used(|request| request.query().contains("watch=true"))
-            .into_iter()
-            .map(|resource| resource.plural)
-            .collect()
+        self.used(crate::Request::is_watch).into_iter().map(|resource| resource.plural).collect()
     }
+}
+
+/// An operator without controllers or caches has no such series.
+fn is_zero(metrics: &str, gauge: &str) -> bool {
+    crate::scrape::sum(metrics.lines(), &format!("{gauge}{{")).unwrap_or_default() == 0.0
 }
 
 impl fmt::Debug for Scene {

@@ -32,6 +32,11 @@ impl Resource {
         compared.then(|| Self { plural: plural.into(), root: root.join("/"), namespaced })
     }
 
+    /// Such as `apps/v1/deployments`.
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.root.trim_start_matches("/apis/").trim_start_matches("/api/"), self.plural)
+    }
+
     fn url(&self, namespace: &str) -> String {
         let Self { root, plural, .. } = self;
         if self.namespaced { format!("{root}/namespaces/{namespace}/{plural}") } else { format!("{root}/{plural}") }

@@ -103,3 +103,34 @@ async fn a_sweep_that_would_try_nothing_fails() {
     let sweep = Sweep::new(Cluster::shared().await.unwrap(), || operator(|_, _| async { Ok(Action::done()) }));
     assert!(sweep.run(scenario).await.unwrap_err().to_string().contains("the operator made 0 writes"));
 }
+
+/// Sweeps an operator that makes two writes in each clean run, and `later` writes in each run after those.
+async fn sweep_with_fewer_writes(later: usize) -> Result<usize, evenkeel_test::Error> {
+    let starts = std::cell::Cell::new(0);
+    let operator = || {
+        let writes = if starts.replace(starts.get() + 1) < 2 { 2 } else { later };
+        let reconcile = move |_, cx: Context<ConfigMap>| async move {
+            for _ in 0..writes {
+                cx.patch::<ConfigMap>(cx.key(), Patch::merge(json!({"data": {"value": "a"}}))).await?;
+            }
+            Ok(Action::done())
+        };
+        Operator::new("fewer").controller(Controller::new("fewer", reconcile).writes::<ConfigMap>())
+    };
+    let scenario = async |scene: &Scene| {
+        let order = Patch::apply(json!({"data": {"value": "a"}}));
+        scene.user().patch::<ConfigMap>(scene.key("order"), order).await.unwrap();
+    };
+    Sweep::new(Cluster::shared().await.unwrap(), operator).only("lose").run(scenario).await
+}
+
+#[tokio::test]
+async fn a_fault_that_never_fired_does_not_count_as_tried() {
+    assert_eq!(sweep_with_fewer_writes(1).await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn a_sweep_in_which_no_fault_fired_fails() {
+    let failure = sweep_with_fewer_writes(0).await.unwrap_err().to_string();
+    assert!(failure.contains("no fault fired") && failure.contains("`lose the response to write 1`"), "{failure}");
+}

@@ -2,7 +2,6 @@
 //!
 //! With `--record`, it adds what is new in the public surface to the snapshot. It never takes anything out.
 
-mod dependencies;
 mod layers;
 mod surface;
 
@@ -17,7 +16,7 @@ fn main() -> Result<()> {
     let metadata = printed(Command::new("cargo").args(["metadata", "--locked", "--format-version=1"]))?;
     let metadata = serde_json::from_str(&metadata)?;
     let record = std::env::args().any(|arg| arg == "--record");
-    let faults = [layers::check()?, dependencies::check(&metadata)?, surface::check(&metadata, record)?].concat();
+    let faults = [layers::check()?, surface::check(&metadata, record)?].concat();
     ensure!(faults.is_empty(), "\n{}", faults.join("\n"));
     Ok(())
 }

@@ -1,13 +1,21 @@
 //! Talking to the API server: requests, deadlines, retries, framing, JSON and protobuf.
 
+pub(crate) mod background;
 mod buffered;
 pub(crate) mod config;
+mod credentials;
 pub(crate) mod decode;
 pub(crate) mod events;
 #[cfg(test)]
 mod fuzzing;
 pub(crate) mod head;
+pub(crate) mod http;
 pub(crate) mod items;
+pub(crate) mod kube_client;
+pub(crate) mod link;
+mod plugin;
+mod pool;
+mod proxy;
 pub(crate) mod request;
 #[cfg(feature = "servers")]
 pub(crate) mod server;

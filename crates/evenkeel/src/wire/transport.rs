@@ -2,7 +2,11 @@
 
 use super::{
     Encoding, LARGEST_OBJECT,
-    config::{self, ConfigSource, Traffic},
+    background::mark_background_thread,
+    config::ConfigSource,
+    http::{Body, Http, Unanswered},
+    kube_client::kube_client,
+    link::{self, Link},
     malformed,
     request::{PROTOBUF, Request},
     status::Refusal,
@@ -10,13 +14,13 @@ use super::{
 use crate::model::{
     Error, ErrorKind, Result,
     backoff::{Backoff, FOREVER},
+    error::chain,
     metrics::{Metrics, series},
     upstream::kube,
 };
 use bytes::Bytes;
 use http::{Method, header};
 use http_body_util::BodyExt;
-use parking_lot::RwLock;
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -26,9 +30,8 @@ const ATTEMPTS: u32 = 6;
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), most: Duration::from_secs(2) };
 
 pub(crate) struct Transport {
-    source: ConfigSource,
-    traffic: Traffic,
-    client: RwLock<kube::Client>,
+    http: Arc<dyn Http>,
+    kube: kube::Client,
     /// When the credentials were last read again.
     reloaded: tokio::sync::Mutex<Option<Instant>>,
     host: String,
@@ -41,7 +44,7 @@ pub(crate) struct Transport {
 pub(crate) struct Stream {
     pub encoding: Encoding,
     code: u16,
-    body: kube::client::Body,
+    body: Body,
     timeout: Duration,
 }
 
@@ -66,25 +69,21 @@ struct Miss {
 
 impl Transport {
     pub async fn connect(source: ConfigSource, timeout: Duration) -> Result<Self> {
-        Self::new(source, Traffic::Calls, timeout.clamp(Duration::from_secs(2), FOREVER), Arc::default()).await
+        let Link { http, host, default_namespace } = link::connect(source).await?;
+        let (kube, timeout) =
+            (kube_client(http.clone(), &default_namespace), timeout.clamp(Duration::from_secs(2), FOREVER));
+        Ok(Self { http, kube, reloaded: None.into(), host, timeout, metrics: Arc::default() })
     }
 
-    /// One to the same cluster, for long responses. Its connections belong to the runtime that calls this.
+    /// One for the thread that calls this, which becomes the background thread. It shares no lock with this one.
     pub async fn for_streams(&self) -> Result<Self> {
-        Self::new(self.source.clone(), Traffic::Streams, self.timeout, self.metrics.clone()).await
-    }
-
-    async fn new(source: ConfigSource, traffic: Traffic, timeout: Duration, metrics: Arc<Metrics>) -> Result<Self> {
-        let config = source.load().await?;
-        let url = &config.cluster_url;
-        let host =
-            url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default().into();
-        let client = RwLock::new(config::connect(config, traffic)?);
-        Ok(Self { source, traffic, client, reloaded: None.into(), host, timeout, metrics })
+        mark_background_thread();
+        let (http, kube, host, metrics) = (self.http.clone(), self.kube(), self.host.clone(), self.metrics.clone());
+        Ok(Self { http, kube, reloaded: None.into(), host, timeout: self.timeout, metrics })
     }
 
     pub fn kube(&self) -> kube::Client {
-        self.client.read().clone()
+        self.kube.clone()
     }
 
     /// Makes one attempt, and another with fresh credentials after a 401. Retrying is the caller's business.
@@ -145,25 +144,19 @@ impl Transport {
         if reloaded.is_some_and(|at| at > refused_at) {
             return true;
         }
-        // A credential plugin is a blocking child process.
-        let traffic = self.traffic;
-        let client = match self.source.load().await {
-            Ok(config) => tokio::task::spawn_blocking(move || config::connect(config, traffic)).await,
-            Err(error) => Ok(Err(error)),
-        };
-        *reloaded = Some(Instant::now());
-        match client {
-            Ok(Ok(client)) => *self.client.write() = client,
-            Ok(Err(error)) => tracing::warn!("the credentials were refused, and reading them again failed: {error}"),
-            Err(_) => return false,
+        if let Err(fault) = self.http.renew_credentials().await {
+            tracing::warn!("the credentials were refused, and reading them again failed: {fault}");
         }
+        *reloaded = Some(Instant::now());
         true
     }
 
     async fn attempt(&self, request: &Request) -> Result<Stream, Miss> {
         let http = request.to_http().map_err(|error| Miss { error, may_have_landed: false })?;
-        let response = match timeout(self.timeout, self.kube().send(http)).await {
-            Ok(response) => response.map_err(|error| self.unreachable(&error)),
+        let (head, body) = http.into_parts();
+        let http = http::Request::from_parts(head, body.collect_bytes().await.unwrap_or_default());
+        let response = match timeout(self.timeout, self.http.send(http)).await {
+            Ok(response) => response.map_err(|unanswered| self.unreachable(unanswered)),
             Err(_) => Err(Miss { error: self.silent(), may_have_landed: true }),
         };
         let status = response.as_ref().map(|response| response.status()).ok();
@@ -192,16 +185,12 @@ impl Transport {
         Err(Miss { may_have_landed: stream.code >= 500 && !unadmitted && !error.is(ErrorKind::Invalid), error })
     }
 
-    fn unreachable(&self, error: &kube::Error) -> Miss {
-        let connecting = matches!(error, kube::Error::Service(cause)
-            if cause.downcast_ref::<hyper_util::client::legacy::Error>().is_some_and(|cause| cause.is_connect()));
+    fn unreachable(&self, Unanswered { cause, may_have_arrived }: Unanswered) -> Miss {
         let message = format!(
-            "the API server at {} cannot be reached: {}; check that it is up, and the kubeconfig's server and certificate",
+            "the API server at {} cannot be reached: {cause}; check that it is up, and the kubeconfig's server and certificate",
             self.host,
-            config::cause(error)
         );
-        let may_have_landed = !connecting && !matches!(error, kube::Error::Auth(_));
-        Miss { error: Error::new(ErrorKind::Unavailable, message), may_have_landed }
+        Miss { error: Error::new(ErrorKind::Unavailable, message), may_have_landed: may_have_arrived }
     }
 
     fn silent(&self) -> Error {
@@ -252,7 +241,7 @@ impl Stream {
                 Some(Err(error)) => {
                     return Err(Error::new(
                         ErrorKind::Unavailable,
-                        format!("the connection broke: {}", config::cause(&error)),
+                        format!("the connection broke: {}", chain(&*error)),
                     ));
                 }
                 Some(Ok(frame)) => {

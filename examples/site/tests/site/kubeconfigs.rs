@@ -5,8 +5,12 @@ use crate::{
     support::{Rig, account},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::json;
-use std::{fs, os::unix::fs::PermissionsExt};
+use serde_json::{Value, json};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
+    net::{TcpListener, TcpStream},
+};
 
 #[tokio::test]
 async fn each_usual_form_works_like_the_clean_one() {
@@ -71,4 +75,66 @@ async fn each_usual_form_works_like_the_clean_one() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// Starts the operator with these variables, and fails unless it reaches the cluster.
+async fn connects(rig: &Rig, variables: &[(&str, &str)]) {
+    let program =
+        Program::with(|command| command.envs(variables.iter().copied()).args(["--namespace", &rig.namespace]));
+    let outcome = async || {
+        let log = program.log();
+        (log.contains("every cache has synced") || log.contains("cannot ")).then_some(log)
+    };
+    let log = evenkeel_test::eventually("the start", outcome).await;
+    assert!(log.contains("every cache has synced"), "{variables:?}: {log}");
+}
+
+#[tokio::test]
+async fn the_environments_proxy_is_used_for_all_but_loopback() {
+    let (rig, account, folder) = (Rig::new().await, account().await, tempfile::tempdir().unwrap());
+    let (listener, port) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), account.config().cluster_url.port_u16());
+    let proxy = listener.local_addr().unwrap().to_string();
+    // Only this proxy knows the name, and it takes no other.
+    tokio::spawn(async move {
+        while let Ok((caller, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let (mut caller, mut head) = (BufReader::new(caller), String::new());
+                while !head.ends_with("\r\n\r\n") && caller.read_line(&mut head).await? > 0 {}
+                assert!(head.starts_with("CONNECT cluster.invalid:443 "), "{head}");
+                caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+                copy_bidirectional(&mut caller, &mut TcpStream::connect(("127.0.0.1", port.unwrap())).await?).await
+            });
+        }
+    });
+    let direct = account.kubeconfig().to_str().unwrap();
+    connects(&rig, &[("KUBECONFIG", direct), ("HTTPS_PROXY", &proxy), ("NO_PROXY", "127.0.0.1")]).await;
+    connects(&rig, &[("KUBECONFIG", direct), ("HTTPS_PROXY", "not a URL")]).await;
+
+    let mut config: Value = json!(kube::config::Kubeconfig::read_from(direct).unwrap());
+    let cluster = &mut config["clusters"][0]["cluster"];
+    (cluster["server"], cluster["tls-server-name"]) = ("https://cluster.invalid".into(), "127.0.0.1".into());
+    let remote = folder.path().join("remote");
+    fs::write(&remote, config.to_string()).unwrap();
+    let remote = remote.to_str().unwrap();
+    connects(&rig, &[("KUBECONFIG", remote), ("https_proxy", &proxy), ("NO_PROXY", "10.0.0.0/8,.example.com")]).await;
+}
+
+#[tokio::test]
+async fn in_a_pod_without_a_token_the_home_directorys_kubeconfig_is_used() {
+    // Where the tests themselves run in a Pod, the operator would take that Pod's account.
+    if Path::new("/var/run/secrets/kubernetes.io").exists() {
+        return;
+    }
+    let (rig, home) = (Rig::new().await, tempfile::tempdir().unwrap());
+    let pod = [
+        ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+        ("KUBERNETES_SERVICE_PORT", "1"),
+        ("HOME", home.path().to_str().unwrap()),
+    ];
+    let (_, error) = Program::with(|command| command.envs(pod)).end().await;
+    assert!(error.contains("automountServiceAccountToken") && error.contains(".kube/config"), "{error}");
+
+    fs::create_dir(home.path().join(".kube")).unwrap();
+    fs::copy(account().await.kubeconfig(), home.path().join(".kube/config")).unwrap();
+    connects(&rig, &pod).await;
 }

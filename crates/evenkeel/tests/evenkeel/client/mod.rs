@@ -4,6 +4,7 @@ mod bad_input;
 mod bad_objects;
 mod changes;
 mod churn;
+mod connecting;
 mod crds;
 mod deletes;
 mod freshness;

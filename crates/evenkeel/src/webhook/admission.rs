@@ -1,25 +1,38 @@
-use super::review::{Operation, Question, Review, Verdict};
+use super::{
+    finalizers::FinalizerChange,
+    question::Question,
+    review::{Operation, Review, Verdict},
+};
 use crate::{
     client::{Client, opaque_debug},
     controller::outcome::Failure,
     model::{
         Error, Kind, Labels, Object, Result, Selector,
         labels::{Test, is_dns_label},
-        panic::contain_async,
+        panic::contain,
     },
 };
 use futures_util::{FutureExt, future::BoxFuture};
-use serde_json::Value;
-use std::{future::ready, marker::PhantomData, time::Duration};
-use tokio::time::timeout;
+use std::{marker::PhantomData, time::Duration};
 
-type Handler = Box<dyn Fn(Question, &Kind, Client) -> BoxFuture<'static, Result<Verdict, Failure>> + Send + Sync>;
+/// The user's handler, not yet polled.
+type Answer = BoxFuture<'static, Result<Verdict, Failure>>;
+type Handler = Box<dyn Fn(Question, &Kind, Client) -> Result<Answer, Unfit> + Send + Sync>;
+
+/// Why the user's handler cannot be given a request.
+enum Unfit {
+    Undecodable(String),
+    DecodingPanicked(String),
+}
 
 /// A validating or mutating admission webhook, for [`Operator::admission`](crate::Operator::admission).
 ///
-/// It is served by every replica, from before the caches have synced. An object that does not decode as `K` is denied.
-/// A handler that fails, panics or times out fails its one call, and the request with it unless the webhook
-/// [fails open](Self::fail_open).
+/// It is served by every replica, from before the caches have synced. A handler that fails, panics or times out fails
+/// its one call, and the request with it unless the webhook [fails open](Self::fail_open). Each call has a thread of the
+/// runtime's blocking pool, so a handler that blocks holds up no other.
+///
+/// An object that does not decode as `K` is denied, unless the request only removes finalizers from it. The handler is
+/// not asked when the operator itself only removes a finalizer, nor is a validating one when it only adds one.
 ///
 /// ```
 /// use evenkeel::{Admission, Review, Verdict, k8s_openapi::api::apps::v1::Deployment};
@@ -49,9 +62,9 @@ impl<K: Object> Admission<K> {
     where
         Fut: Future<Output = Result<Verdict, Failure>> + Send + 'static,
     {
-        let handler = move |question, kind: &Kind, client| match Review::new(question, kind, client) {
-            Ok(review) => check(review).boxed(),
-            Err(reason) => ready(Ok(Verdict::deny(reason))).boxed(),
+        let handler = move |question, kind: &Kind, client| {
+            let review = contain(|| Review::new(question, kind, client)).map_err(Unfit::DecodingPanicked)?;
+            Ok(check(review.map_err(Unfit::Undecodable)?).boxed())
         };
         Self {
             name: name.into(),
@@ -172,16 +185,17 @@ impl AnyAdmission {
     }
 
     /// The error says why there is no verdict.
-    pub(super) async fn answer(&self, question: Question, client: Client) -> Result<Value, String> {
-        let uid = question.uid.clone();
-        let call = async { (self.handler)(question, &self.kind, client).await };
-        match contain_async(timeout(self.timeout, call)).await {
-            Ok(Ok(Ok(verdict))) => verdict.into_response(&uid, self.mutating).map_err(|error| error.to_string()),
-            Ok(Ok(Err(failure))) => Err(failure.to_string()),
-            Ok(Err(_)) => {
-                Err(format!("it was cancelled after {:?}; make it shorter, or raise `.timeout(..)`", self.timeout))
-            }
-            Err(panic) => Err(format!("it panicked: {panic}")),
+    pub(super) async fn ask(
+        &self,
+        question: Question,
+        change: Option<FinalizerChange>,
+        client: Client,
+    ) -> Result<Verdict, String> {
+        match (self.handler)(question, &self.kind, client) {
+            Ok(answer) => answer.await.map_err(|failure| failure.to_string()),
+            Err(_) if change == Some(FinalizerChange::Release) => Ok(Verdict::allow()),
+            Err(Unfit::Undecodable(reason)) => Ok(Verdict::deny(reason)),
+            Err(Unfit::DecodingPanicked(panic)) => Err(format!("it panicked: {panic}")),
         }
     }
 }

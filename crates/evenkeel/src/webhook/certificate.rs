@@ -12,7 +12,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 use std::{
-    fmt, fs,
+    fmt, fs, io,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -74,6 +74,9 @@ pub(crate) struct Files {
     directory: PathBuf,
     certificate: Arc<Certificate>,
     loaded: [Vec<u8>; 2],
+    /// `ca.crt` as it was last read. Empty if there is none.
+    authority: Vec<u8>,
+    is_authority_unreadable: bool,
     /// The fault that was last logged, while it lasts.
     reported: Option<String>,
 }
@@ -81,11 +84,18 @@ pub(crate) struct Files {
 impl Files {
     pub fn load(directory: &Path, certificate: &Arc<Certificate>) -> Result<Self> {
         let (directory, certificate) = (directory.into(), certificate.clone());
-        let mut files = Self { directory, certificate, loaded: Default::default(), reported: None };
+        let mut files = Self {
+            directory,
+            certificate,
+            loaded: Default::default(),
+            authority: Vec::new(),
+            is_authority_unreadable: false,
+            reported: None,
+        };
         files.reload().map(|_| files)
     }
 
-    /// Says whether the pair is new.
+    /// Says whether the pair or the authority is new.
     fn reload(&mut self) -> Result<bool> {
         let load = || {
             let read = |name| fs::read(self.directory.join(name)).map_err(|error| format!("{name}: {error}"));
@@ -102,13 +112,31 @@ impl Files {
                 self.directory.display()
             ))
         })?;
-        Ok(std::mem::replace(&mut self.loaded, pair) != self.loaded)
+        let is_new_pair = std::mem::replace(&mut self.loaded, pair) != self.loaded;
+        Ok(self.reload_authority() || is_new_pair)
+    }
+
+    /// Says whether it is new. One that cannot be read is not one that is gone, so the last one stays.
+    fn reload_authority(&mut self) -> bool {
+        let path = self.directory.join("ca.crt");
+        let authority = match fs::read(&path) {
+            Ok(authority) => authority,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            Err(error) => {
+                if !std::mem::replace(&mut self.is_authority_unreadable, true) {
+                    tracing::warn!("cannot read {}: {error}; mend it, or remove it", path.display());
+                }
+                return false;
+            }
+        };
+        self.is_authority_unreadable = false;
+        std::mem::replace(&mut self.authority, authority) != self.authority
     }
 
     /// What the API server should trust: `ca.crt`, or else the certificate itself.
     pub fn bundle(&self) -> String {
-        let authority = fs::read(self.directory.join("ca.crt")).ok().filter(|pem| !pem.is_empty());
-        String::from_utf8_lossy(without_mark(authority.as_ref().unwrap_or(&self.loaded[0]))).into_owned()
+        let trusted = if self.authority.is_empty() { &self.loaded[0] } else { &self.authority };
+        String::from_utf8_lossy(without_mark(trusted)).into_owned()
     }
 
     /// Serves the pair that is there now, if it is good, and says whether it is new.
@@ -133,5 +161,27 @@ impl Files {
                 return;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_authority_is_noticed_and_an_unreadable_one_is_not_taken_for_none() {
+        let (directory, pair) =
+            (tempfile::tempdir().unwrap(), rcgen::generate_simple_self_signed(["a".into()]).unwrap());
+        let path = |name| directory.path().join(name);
+        fs::write(path("tls.crt"), pair.cert.pem()).unwrap();
+        fs::write(path("tls.key"), pair.signing_key.serialize_pem()).unwrap();
+        let mut files = Files::load(directory.path(), &Arc::default()).unwrap();
+        fs::write(path("ca.crt"), "authority").unwrap();
+        assert!(files.refresh());
+
+        fs::remove_file(path("ca.crt")).unwrap();
+        fs::create_dir(path("ca.crt")).unwrap();
+        assert!(!files.refresh());
+        assert_eq!(files.bundle(), "authority");
     }
 }

@@ -1,10 +1,10 @@
+pub(crate) use super::converter::Converter;
+use super::{nulls, partial};
 use crate::{
     client::opaque_debug,
     controller::outcome::Failure,
     model::{
-        Error, Key, Kind, Object, Result,
-        error::clip,
-        json::without_nulls,
+        Error, Kind, Object, Result,
         kind::type_name,
         panic::contain,
         upstream::{
@@ -14,31 +14,42 @@ use crate::{
     },
     wire::decode::json_fault,
 };
-use serde::{
-    Deserialize, Deserializer, Serialize,
-    de::{SeqAccess, Visitor},
-};
-use serde_json::{Value, json, value::RawValue};
+use serde::Serialize;
+use serde_json::{Value, json};
 
-type Read<Hub> = Box<dyn Fn(&RawValue) -> Result<Hub, Failure> + Send + Sync>;
-type Write<Hub> = Box<dyn Fn(Hub) -> Result<Value, Failure> + Send + Sync>;
-type Convert = Box<dyn Fn(&RawValue, &str, &str) -> Result<Value, Failure> + Send + Sync>;
+type Read<Hub> = Box<dyn Fn(&str) -> Result<Hub, Fault> + Send + Sync>;
+/// Also takes the object as it came.
+type Write<Hub> = Box<dyn Fn(Hub, &Value) -> Result<Value, Failure> + Send + Sync>;
+type Partial = fn(Value, &str, &str) -> Result<Value, Failure>;
+
+enum Fault {
+    Undecodable(String),
+    Failed(Failure),
+}
 
 /// A CRD with several versions, and the conversions between them, for
 /// [`Operator::versions`](crate::Operator::versions).
 ///
 /// Every conversion goes by way of `Hub`, which is also the stored version unless [`stored`](Self::stored) says
 /// otherwise. A conversion may change labels and annotations; the rest of the metadata is kept whatever it does. It
-/// should lose nothing on the way there and back, and must depend on the object alone.
+/// should lose nothing on the way there and back, and must depend on the object alone. A `None` leaves its field out,
+/// and a `null` in a map or in free-form JSON is kept.
+///
+/// For a server-side apply, the API server also converts objects from which it has taken fields, required ones too. The
+/// conversions are then called several times with stand-ins in the gaps, such as `1` and `"1"`, and whatever differs
+/// with the stand-ins is left out of the result. If they refuse those, give them [`partial`](Self::partial).
 #[must_use]
 pub struct Versions<Hub> {
     forms: Vec<Form<Hub>>,
     stored: String,
+    partial: Option<Partial>,
 }
 
 struct Form<Hub> {
     api_version: String,
+    version: String,
     crd: CustomResourceDefinition,
+    schema: Value,
     read: Read<Hub>,
     write: Write<Hub>,
 }
@@ -46,7 +57,7 @@ struct Form<Hub> {
 impl<Hub: Object + Serialize + CustomResourceExt> Versions<Hub> {
     /// The hub alone.
     pub fn new() -> Self {
-        Self { forms: Vec::new(), stored: Hub::api_resource().version }.version::<Hub>(Ok, Ok)
+        Self { forms: Vec::new(), stored: Hub::api_resource().version, partial: None }.version::<Hub>(Ok, Ok)
     }
 
     /// Serves `V` too. A conversion that fails or panics fails the request that needed it.
@@ -57,23 +68,33 @@ impl<Hub: Object + Serialize + CustomResourceExt> Versions<Hub> {
     ) -> Self {
         let resource = V::api_resource();
         let kind = Kind::cluster(&resource.api_version, &resource.kind, &resource.plural);
-        let read = move |raw: &RawValue| {
-            let fault = |_| {
-                format!(
-                    "it does not decode as `{}`: {}",
-                    type_name::<V>(),
-                    json_fault::<V>(raw.get().as_bytes(), &kind)
-                )
+        let read = move |text: &str| {
+            let undecodable = |_| {
+                let fault = json_fault::<V>(text.as_bytes(), &kind);
+                Fault::Undecodable(format!("it does not decode as `{}`: {fault}", type_name::<V>()))
             };
-            to_hub(serde_json::from_str(raw.get()).map_err(fault)?)
+            to_hub(serde_json::from_str(text).map_err(undecodable)?).map_err(Fault::Failed)
         };
-        let write = move |hub| Ok(serde_json::to_value(from_hub(hub)?)?);
+        let write = move |hub, original: &Value| Ok(nulls::to_json(&from_hub(hub)?, original)?);
+        let crd = V::crd();
         self.forms.push(Form {
             api_version: resource.api_version,
-            crd: V::crd(),
+            version: resource.version,
+            schema: json!(crd.spec.versions.first().and_then(|only| only.schema.as_ref()?.open_api_v3_schema.as_ref())),
+            crd,
             read: Box::new(read),
             write: Box::new(write),
         });
+        self
+    }
+
+    /// Converts the objects that do not decode as their version's type, in place of the stand-ins.
+    ///
+    /// `convert` is given the object, its version and the wanted one, such as `"v1"` and `"v2"`. Neither need be the
+    /// hub's. Any field may be missing, even `spec`. It must move each field that is there, and add none for those that
+    /// are not. It need not set `apiVersion`, and the metadata is kept as for any conversion.
+    pub fn partial(mut self, convert: fn(Value, &str, &str) -> Result<Value, Failure>) -> Self {
+        self.partial = Some(convert);
         self
     }
 
@@ -84,26 +105,45 @@ impl<Hub: Object + Serialize + CustomResourceExt> Versions<Hub> {
     }
 
     pub(crate) fn declare(self) -> Result<Converter> {
-        let Self { forms, stored } = self;
+        let Self { forms, stored, .. } = &self;
         let fault = |fault: String| Error::misuse(format!("in `Versions::<{}>`: {fault}", type_name::<Hub>()));
         let mut earlier = Vec::new();
-        for Form { api_version, crd, .. } in &forms {
+        for Form { api_version, crd, .. } in forms {
             if earlier.contains(&api_version) || crd.metadata.name.as_deref() != Some(Hub::crd_name()) {
                 return Err(fault(format!("{api_version} must be a further version of {}", Hub::crd_name())));
             }
             earlier.push(api_version);
         }
-        let crd = merge_crds(forms.iter().map(|form| form.crd.clone()).collect(), &stored).map_err(|error| {
+        let crd = merge_crds(forms.iter().map(|form| form.crd.clone()).collect(), stored).map_err(|error| {
             fault(format!("{error}; give each version, the stored one too, the hub's kind and scope"))
         })?;
-        let convert = move |object: &RawValue, from: &str, to: &str| {
-            let form = |wanted: &str| {
-                let unknown = || format!("this operator does not know {wanted:?}; add it with `.version(..)`");
-                forms.iter().find(|form| form.api_version == wanted).ok_or_else(unknown)
-            };
-            (form(to)?.write)((form(from)?.read)(object)?)
+        Ok(Converter::new(Hub::crd_name(), crd, Box::new(move |object, from, to| self.convert(object, from, to))))
+    }
+
+    fn convert(&self, text: &str, from: &str, to: &str) -> Result<Value, Failure> {
+        let form = |wanted: &str| {
+            let unknown = || format!("this operator does not know {wanted:?}; add it with `.version(..)`");
+            self.forms.iter().find(|form| form.api_version == wanted).ok_or_else(unknown)
         };
-        Ok(Converter { name: Hub::crd_name(), crd, convert: Box::new(convert) })
+        let (from, to, object) = (form(from)?, form(to)?, serde_json::from_str::<Value>(text));
+        let typed = |text: &str| {
+            let original = object.as_ref().unwrap_or(&Value::Null);
+            (to.write)((from.read)(text)?, original).map_err(Fault::Failed)
+        };
+        let undecodable = match typed(text) {
+            Ok(converted) => return Ok(converted),
+            Err(Fault::Failed(failure)) => return Err(failure),
+            Err(Fault::Undecodable(fault)) => fault,
+        };
+        let Ok(object) = &object else { return Err(undecodable.into()) };
+        if let Some(convert) = self.partial {
+            return convert(object.clone(), &from.version, &to.version);
+        }
+        let with_stand_ins = |filled: &Value| contain(|| typed(&filled.to_string())).ok()?.ok();
+        partial::convert(object, [&from.schema, &to.schema], with_stand_ins).ok_or_else(|| {
+            format!("{undecodable}; mend the object, or if a server-side apply took fields out, add `.partial(..)`")
+                .into()
+        })
     }
 }
 
@@ -114,113 +154,3 @@ impl<Hub: Object + Serialize + CustomResourceExt> Default for Versions<Hub> {
 }
 
 opaque_debug!(Versions);
-
-/// The API server takes objects of up to 3 MiB.
-const LARGEST_OBJECT: usize = 8 << 20;
-
-/// The `request` of a ConversionReview.
-#[derive(Deserialize)]
-pub(super) struct Order {
-    uid: String,
-    #[serde(rename = "desiredAPIVersion")]
-    desired: String,
-    objects: Box<RawValue>,
-}
-
-/// Converts an array's items one at a time, since a whole list of `Value`s takes many times its size as text.
-struct Conversions<'a> {
-    converter: &'a Converter,
-    desired: &'a str,
-    converted: &'a mut Vec<String>,
-    fault: &'a mut Option<String>,
-}
-
-impl<'de> Visitor<'de> for Conversions<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a list of objects")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut objects: A) -> Result<(), A::Error> {
-        while self.fault.is_none()
-            && let Some(object) = objects.next_element()?
-        {
-            match self.converter.convert(object, self.desired) {
-                Ok(object) => self.converted.push(object.to_string()),
-                Err(fault) => *self.fault = Some(fault),
-            }
-        }
-        Ok(())
-    }
-}
-
-/// [`Versions`], checked and without its types.
-pub(crate) struct Converter {
-    pub name: &'static str,
-    /// Without the `conversion` that says where the webhook is.
-    pub crd: CustomResourceDefinition,
-    convert: Convert,
-}
-
-impl Converter {
-    pub fn path(&self) -> String {
-        format!("/convert/{}", self.name)
-    }
-
-    /// The `response` of a ConversionReview, as JSON.
-    pub(super) fn answer(&self, Order { uid, desired, objects }: Order) -> String {
-        let (mut converted, mut fault) = (Vec::new(), None);
-        let conversions =
-            Conversions { converter: self, desired: &desired, converted: &mut converted, fault: &mut fault };
-        let read = serde_json::Deserializer::from_str(objects.get()).deserialize_seq(conversions);
-        drop(objects);
-        if let Some(message) = fault.or_else(|| read.err().map(|_| "the request's objects are not a list".into())) {
-            tracing::error!("{message}");
-            return json!({"uid": uid, "result": {"status": "Failure", "message": message}}).to_string();
-        }
-        let (uid, converted) = (json!(uid), converted.join(","));
-        format!(r#"{{"uid":{uid},"result":{{"status":"Success"}},"convertedObjects":[{converted}]}}"#)
-    }
-
-    fn convert(&self, object: &RawValue, to: &str) -> Result<Value, String> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Original {
-            api_version: String,
-            #[serde(default)]
-            metadata: serde_json::Map<String, Value>,
-        }
-        if object.get().len() > LARGEST_OBJECT {
-            return Err(format!("one of {} is over the limit of {} MiB", self.name, LARGEST_OBJECT >> 20));
-        }
-        let Original { api_version: from, mut metadata } = serde_json::from_str(object.get())
-            .map_err(|error| format!("one of {} cannot be read: {error}", self.name))?;
-        let converted = match contain(|| (self.convert)(object, &from, to)) {
-            Ok(result) => result.map_err(|failure| failure.to_string()),
-            Err(panic) => Err(format!("the conversion panicked: {panic}")),
-        };
-        let mut converted = converted
-            .map(without_nulls)
-            .and_then(|converted| match converted {
-                Value::Object(_) => Ok(converted),
-                _ => Err("the result is not a JSON object".into()),
-            })
-            .map_err(|fault| {
-                let part = |name: &str| metadata.get(name).and_then(Value::as_str).unwrap_or_default();
-                let key = Key::from_parts(part("namespace"), part("name"));
-                clip(format!("cannot convert {} {key} from {from} to {to}: {fault}", self.name), 2000)
-            })?;
-        // A conversion that builds its result from nothing, and so loses the name, did not mean to lose these either.
-        if converted["metadata"]["name"] == metadata.get("name").cloned().unwrap_or_default() {
-            for field in ["labels", "annotations"] {
-                match converted["metadata"].get(field) {
-                    Some(values) => metadata.insert(field.into(), values.clone()),
-                    None => metadata.remove(field),
-                };
-            }
-        }
-        (converted["apiVersion"], converted["metadata"]) = (to.into(), metadata.into());
-        Ok(converted)
-    }
-}

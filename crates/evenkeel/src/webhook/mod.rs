@@ -6,22 +6,18 @@
 
 pub(crate) mod admission;
 pub(crate) mod authority;
+mod body;
 pub(crate) mod certificate;
 pub(crate) mod conversion;
+mod converter;
+mod declared;
+mod finalizers;
+mod nulls;
+mod partial;
+mod question;
 pub(crate) mod registration;
 pub(crate) mod review;
 pub(crate) mod routes;
 pub(crate) mod upkeep;
 
-/// An operator's webhooks, checked and without their types.
-#[derive(Default)]
-pub(crate) struct Webhooks {
-    pub admissions: Vec<admission::AnyAdmission>,
-    pub conversions: Vec<conversion::Converter>,
-}
-
-impl Webhooks {
-    pub fn is_empty(&self) -> bool {
-        self.admissions.is_empty() && self.conversions.is_empty()
-    }
-}
+pub(crate) use declared::Webhooks;

@@ -1,6 +1,6 @@
 //! The objects that tell the API server about the webhooks.
 
-use super::{Webhooks, admission::AnyAdmission, conversion::Converter};
+use super::{admission::AnyAdmission, converter::Converter, declared::Webhooks};
 use crate::{
     model::{
         Error, Kind, Result, Selector,

@@ -1,15 +1,16 @@
 //! What an admission webhook is given, and what it answers.
 
+use super::{nulls, question::Question};
 use crate::{
     client::{Client, opaque_debug},
     model::{
-        Error, Kind, Object, Result, error::clip, json::rebase, kind::type_name,
+        Error, Kind, Object, Result, error::clip, json::rebase, kind::type_name, panic::contain,
         upstream::api::authentication::v1::UserInfo,
     },
     wire::decode::json_fault,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 use std::fmt;
 
@@ -35,19 +36,6 @@ impl Operation {
     }
 }
 
-/// The `request` of an AdmissionReview.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Question {
-    pub uid: String,
-    operation: String,
-    #[serde(default)]
-    user_info: UserInfo,
-    object: Option<Box<RawValue>>,
-    old_object: Option<Box<RawValue>>,
-    dry_run: Option<bool>,
-}
-
 /// One request that an [`Admission`](crate::Admission) webhook is asked about.
 pub struct Review<K> {
     object: K,
@@ -66,7 +54,7 @@ impl<K: Object> Review<K> {
         let operations = [Operation::Create, Operation::Update, Operation::Delete];
         let operation = operations.into_iter().find(|known| known.name() == operation);
         let operation = operation.ok_or("this webhook takes only CREATE, UPDATE and DELETE")?;
-        let before = old_object.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok());
+        let before = old_object.as_ref().and_then(|raw| contain(|| serde_json::from_str(raw.get())).ok()?.ok());
         let raw = object.or(old_object).ok_or("the request holds no object")?;
         let object = serde_json::from_str(raw.get()).map_err(|_| {
             let fault = clip(json_fault::<K>(raw.get().as_bytes(), kind), 500);
@@ -106,6 +94,7 @@ impl<K: Object> Review<K> {
     }
 
     /// Allows the request with the difference that `change` makes. Fields that `K` lacks are kept, inside lists too.
+    /// A field that becomes `None` is removed, and a `null` in a map or in free-form JSON is set.
     ///
     /// Only a mutating webhook may return this.
     pub fn edit(&self, change: impl FnOnce(&mut K)) -> Verdict
@@ -114,14 +103,22 @@ impl<K: Object> Review<K> {
     {
         let mut changed = self.object.clone();
         change(&mut changed);
-        let patch = || {
-            let whole: Value = serde_json::from_str(self.raw.get())?;
-            let edited = rebase(&whole, &serde_json::to_value(&self.object)?, &serde_json::to_value(&changed)?);
-            let operations = json_patch::diff(&whole, &edited);
-            (!operations.is_empty()).then(|| serde_json::to_vec(&operations)).transpose()
-        };
-        let patch = patch().map_err(|error| Error::invalid(format!("the edit cannot be written as JSON: {error}")));
-        Verdict { patch, ..Verdict::allow() }
+        Verdict { patch: self.patch(&changed), ..Verdict::allow() }
+    }
+
+    /// The JSON patch from the request's object to `changed`, if they differ.
+    fn patch(&self, changed: &K) -> Result<Option<Vec<u8>>>
+    where
+        K: Serialize,
+    {
+        let unwritable = |error| Error::invalid(format!("the edit cannot be written as JSON: {error}"));
+        let whole: Value = serde_json::from_str(self.raw.get()).map_err(unwritable)?;
+        let before = nulls::to_json(&self.object, &Value::Null).map_err(unwritable)?;
+        let after = nulls::to_json(changed, &Value::Null).map_err(unwritable)?;
+        let mut edited = rebase(&whole, &before, &after);
+        nulls::restore(&mut edited, &after);
+        let operations = json_patch::diff(&whole, &edited);
+        (!operations.is_empty()).then(|| serde_json::to_vec(&operations)).transpose().map_err(unwritable)
     }
 }
 

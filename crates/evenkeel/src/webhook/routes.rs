@@ -1,36 +1,40 @@
-//! From an HTTP request to a webhook, within limits.
+//! From an HTTP request to a webhook's answer. Each call is counted, and each that fails is logged.
 
-use super::{Webhooks, conversion::Order, review::Question};
+use super::{
+    admission::AnyAdmission,
+    body::{Refusal, Room, parse},
+    declared::Webhooks,
+    finalizers::{FinalizerChange, Identity},
+    question::Question,
+    review::Verdict,
+};
 use crate::{
     client::Client,
     model::{
         HashMap,
-        metrics::{Gauge, Histogram, series},
+        error::clip,
+        metrics::{Gauge, Histogram, Metrics, series},
+        panic::contain,
     },
     wire::{
         request::JSON,
-        server::{Request, Response, respond, text},
+        response::{Response, respond, text},
+        server::Request,
     },
 };
-use http::{Method, StatusCode};
-use http_body_util::BodyExt;
-use hyper::body::Body;
-use serde::{Deserialize, de::DeserializeOwned};
-use std::{sync::Arc, time::Duration};
+use http::StatusCode;
+use std::sync::{Arc, OnceLock};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    runtime,
     time::{Instant, timeout},
 };
+use tokio_util::sync::CancellationToken;
+use tracing::{Dispatch, dispatcher};
 
 /// The API server takes objects of up to 3 MiB, and an update brings two.
 const LARGEST_ADMISSION: usize = 8 << 20;
 /// A conversion may bring a whole list.
 const LARGEST_CONVERSION: usize = 128 << 20;
-/// For all the requests that are being read or answered.
-const ROOM: usize = 256 << 20;
-const SLOWEST_BODY: Duration = Duration::from_secs(10);
-
-type Refusal = (StatusCode, String);
 
 #[derive(Clone, Copy)]
 enum Hook {
@@ -48,13 +52,14 @@ pub(crate) struct Routes {
     webhooks: Arc<Webhooks>,
     by_path: HashMap<String, Route>,
     client: Client,
-    /// In bytes.
-    room: Arc<Semaphore>,
+    metrics: Arc<Metrics>,
+    identity: Identity,
+    room: Room,
 }
 
 impl Routes {
     pub fn new(webhooks: Arc<Webhooks>, client: Client) -> Arc<Self> {
-        let metrics = &client.0.connection.transport.metrics;
+        let metrics = client.0.connection.transport.metrics.clone();
         let admissions = webhooks.admissions.iter().enumerate().map(|(at, hook)| (hook.path(), Hook::Admission(at)));
         let conversions = webhooks.conversions.iter().enumerate().map(|(at, hook)| (hook.path(), Hook::Conversion(at)));
         let route = |(path, hook): (String, Hook)| {
@@ -66,117 +71,147 @@ impl Routes {
                 (series(&metrics.webhook_latency, &labels), series(&metrics.webhook_in_flight, &labels));
             (path, Route { hook, latency, in_flight })
         };
+        let by_path = admissions.chain(conversions).map(route).collect();
         Arc::new(Self {
-            by_path: admissions.chain(conversions).map(route).collect(),
+            by_path,
             webhooks,
+            identity: Identity::new(client.clone()),
             client,
-            room: Semaphore::new(ROOM).into(),
+            metrics,
+            room: Room::new(),
         })
     }
 
     pub async fn answer(self: Arc<Self>, request: Request) -> Response {
         let Some((path, route)) = self.by_path.get_key_value(request.uri().path()) else {
-            return text(StatusCode::NOT_FOUND, "this operator has no such webhook; apply its present manifests");
+            let reason = "this operator has no such webhook; apply its present manifests";
+            tracing::warn!(webhook = clip(request.uri().path().to_owned(), 200), "{reason}");
+            return text(StatusCode::NOT_FOUND, reason);
         };
-        let _call = InFlight::begin(route);
-        let response = match self.review(route.hook, request).await {
+        let call = Call::begin(path, route, &self.metrics);
+        let review = match route.hook {
+            Hook::Admission(at) => self.admit(at, request, call.subject.clone()).await,
+            Hook::Conversion(at) => self.convert(at, request).await,
+        };
+        call.end(review)
+    }
+
+    async fn admit(self: &Arc<Self>, at: usize, request: Request, subject: Subject) -> Result<String, Refusal> {
+        let (body, share) = self.room.receive(request, LARGEST_ADMISSION).await?;
+        let (routes, runtime, over) = (self.clone(), runtime::Handle::current(), CancellationToken::new());
+        let _cancel_handler = over.clone().drop_guard();
+        let work = off_the_workers(move || {
+            let _share = share;
+            let question: Question = parse(body)?;
+            subject.get_or_init(|| question.subject());
+            let (hook, uid) = (&routes.webhooks.admissions[at], question.uid.clone());
+            let verdict = runtime.block_on(over.run_until_cancelled(routes.judge(hook, question)));
+            let verdict = verdict.ok_or_else(|| failed("it was cancelled"))?.map_err(failed)?;
+            let response = verdict.into_response(&uid, hook.mutating).map_err(|error| failed(error.to_string()))?;
+            Ok(review("admission.k8s.io/v1", "AdmissionReview", response))
+        });
+        let limit = self.webhooks.admissions[at].timeout;
+        let late = |_| failed(format!("it was cancelled after {limit:?}; make it shorter, or raise `.timeout(..)`"));
+        timeout(limit, work).await.map_err(late)?
+    }
+
+    /// The error says why there is no verdict.
+    async fn judge(&self, hook: &AnyAdmission, question: Question) -> Result<Verdict, String> {
+        let change = FinalizerChange::of(&question);
+        // A mutation on top of a release would make it more than one for the validators that come next.
+        if change.is_some_and(|change| change == FinalizerChange::Release || !hook.mutating) {
+            match self.identity.asks(&question).await {
+                Ok(true) => return Ok(Verdict::allow()),
+                Ok(false) => {}
+                Err(fault) => tracing::warn!(
+                    webhook = hook.path(),
+                    "the handler judges {}, which may be the operator's own change of a finalizer, since a \
+                     SelfSubjectReview failed: {fault}",
+                    question.subject()
+                ),
+            }
+        }
+        hook.ask(question, change, self.client.clone()).await
+    }
+
+    async fn convert(&self, at: usize, request: Request) -> Result<String, Refusal> {
+        let (body, share) = self.room.receive(request, LARGEST_CONVERSION).await?;
+        let webhooks = self.webhooks.clone();
+        let work = move || {
+            // The work goes on if the caller hangs up, so it holds the share.
+            let _share = share;
+            let response = webhooks.conversions[at].answer(parse(body)?);
+            Ok(review("apiextensions.k8s.io/v1", "ConversionReview", response))
+        };
+        off_the_workers(work).await
+    }
+}
+
+/// Runs the user's code on a thread that it may block, without holding up other calls, reconcilers or probes.
+async fn off_the_workers(work: impl FnOnce() -> Result<String, Refusal> + Send + 'static) -> Result<String, Refusal> {
+    let logs = dispatcher::get_default(Dispatch::clone);
+    let outcome = tokio::task::spawn_blocking(move || dispatcher::with_default(&logs, || contain(work))).await;
+    outcome.map_err(|error| failed(error.to_string()))?.map_err(|panic| failed(format!("it panicked: {panic}")))?
+}
+
+fn failed(reason: impl Into<String>) -> Refusal {
+    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, reason)
+}
+
+fn review(api_version: &str, kind: &str, response: impl std::fmt::Display) -> String {
+    format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}","response":{response}}}"#)
+}
+
+/// What a call is about, once that is known.
+type Subject = Arc<OnceLock<String>>;
+
+/// Accounts for a call however it ends. One whose caller hangs up is dropped without an answer.
+struct Call<'a> {
+    path: &'a str,
+    route: &'a Route,
+    metrics: &'a Metrics,
+    began: Instant,
+    subject: Subject,
+    answer: Option<StatusCode>,
+}
+
+impl<'a> Call<'a> {
+    fn begin(path: &'a str, route: &'a Route, metrics: &'a Metrics) -> Self {
+        route.in_flight.inc();
+        Self { path, route, metrics, began: Instant::now(), subject: Subject::default(), answer: None }
+    }
+
+    fn end(mut self, review: Result<String, Refusal>) -> Response {
+        let response = match review {
             Ok(review) => respond(StatusCode::OK, JSON, review),
-            Err((status, reason)) => {
-                tracing::error!(webhook = path, "a call failed: {reason}");
+            Err(Refusal { status, reason }) => {
+                self.log(&reason);
                 text(status, reason)
             }
         };
-        let metrics = &self.client.0.connection.transport.metrics;
-        series(&metrics.webhook_requests, &[("code", response.status().as_str()), ("webhook", path)]).inc();
+        self.answer = Some(response.status());
         response
     }
 
-    async fn review(&self, hook: Hook, request: Request) -> Result<String, Refusal> {
-        // An HTTP error, unlike a denial, lets the API server apply the webhook's failure policy.
-        let failed = |reason| (StatusCode::INTERNAL_SERVER_ERROR, reason);
-        let (api_version, kind, response) = match hook {
-            Hook::Admission(at) => {
-                let (body, _room) = read(request, LARGEST_ADMISSION, &self.room).await?;
-                let question: Question = parse(body)?;
-                let response = self.webhooks.admissions[at].answer(question, self.client.clone()).await;
-                ("admission.k8s.io/v1", "AdmissionReview", response.map_err(failed)?.to_string())
-            }
-            Hook::Conversion(at) => {
-                let (body, room) = read(request, LARGEST_CONVERSION, &self.room).await?;
-                let webhooks = self.webhooks.clone();
-                // A long list must not keep this thread from probes and the Lease.
-                let convert = move || {
-                    // The work goes on if the caller hangs up, so it holds the room.
-                    let _room = room;
-                    parse(body).map(|order: Order| webhooks.conversions[at].answer(order))
-                };
-                let response = tokio::task::spawn_blocking(convert).await.map_err(|error| failed(error.to_string()))?;
-                ("apiextensions.k8s.io/v1", "ConversionReview", response?)
-            }
-        };
-        Ok(format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}","response":{response}}}"#))
+    fn log(&self, reason: &str) {
+        let request = self.subject.get().map(String::as_str);
+        tracing::error!(webhook = self.path, request, "a call failed: {reason}");
     }
 }
 
-async fn read(
-    request: Request,
-    limit: usize,
-    room: &Arc<Semaphore>,
-) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
-    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over the limit of {} MiB", limit >> 20));
-    if request.method() != Method::POST {
-        return Err((StatusCode::METHOD_NOT_ALLOWED, "a webhook takes only POST".into()));
-    }
-    if request.body().size_hint().lower() > limit as u64 {
-        return Err(too_large());
-    }
-    let busy = |_| {
-        let reason = format!("the requests under way are over the limit of {} MiB in all; try again", ROOM >> 20);
-        (StatusCode::SERVICE_UNAVAILABLE, reason)
-    };
-    let receive = async {
-        let (mut body, mut bytes, mut taken) =
-            (request.into_body(), Vec::new(), room.clone().try_acquire_many_owned(0).map_err(busy)?);
-        while let Some(frame) = body.frame().await {
-            let frame = frame.map_err(|error| (StatusCode::BAD_REQUEST, format!("the request broke off: {error}")))?;
-            let data = frame.into_data().unwrap_or_default();
-            if bytes.len() + data.len() > limit {
-                return Err(too_large());
-            }
-            taken.merge(room.clone().try_acquire_many_owned(data.len() as u32).map_err(busy)?);
-            bytes.extend_from_slice(&data);
-        }
-        Ok((bytes, taken))
-    };
-    let late = |_| (StatusCode::REQUEST_TIMEOUT, format!("the request did not arrive within {SLOWEST_BODY:?}"));
-    timeout(SLOWEST_BODY, receive).await.map_err(late)?
-}
-
-fn parse<T: DeserializeOwned>(body: Vec<u8>) -> Result<T, Refusal> {
-    #[derive(Deserialize)]
-    struct Review<T> {
-        request: T,
-    }
-    // serde's own message may quote the body.
-    serde_json::from_slice(&body).map(|review: Review<T>| review.request).map_err(|error| {
-        let place = format!("line {}, column {}", error.line(), error.column());
-        (StatusCode::BAD_REQUEST, format!("the body is not a v1 review with a request; see {place}"))
-    })
-}
-
-/// Counts a call until it is answered, or its caller hangs up.
-struct InFlight<'a>(&'a Route, Instant);
-
-impl<'a> InFlight<'a> {
-    fn begin(route: &'a Route) -> Self {
-        route.in_flight.inc();
-        Self(route, Instant::now())
-    }
-}
-
-impl Drop for InFlight<'_> {
+impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.0.in_flight.dec();
-        self.0.latency.observe(self.1.elapsed().as_secs_f64());
+        let spent = self.began.elapsed();
+        if self.answer.is_none() {
+            let remedy = match self.route.hook {
+                Hook::Admission(_) => "make the handler shorter, or raise `.timeout(..)`",
+                Hook::Conversion(_) => "make the conversion shorter",
+            };
+            self.log(&format!("its caller timed out or hung up after {spent:.1?}; {remedy}"));
+        }
+        let status = self.answer.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        series(&self.metrics.webhook_requests, &[("code", status.as_str()), ("webhook", self.path)]).inc();
+        self.route.latency.observe(spent.as_secs_f64());
+        self.route.in_flight.dec();
     }
 }

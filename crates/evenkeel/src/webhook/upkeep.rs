@@ -1,9 +1,9 @@
 //! Keeping the certificate fresh, and the API server's trust in it. Every replica does this, leader or not.
 
 use super::{
-    Webhooks,
     authority::{Authorities, Authority},
     certificate::{Certificate, Files},
+    declared::Webhooks,
     registration::{Endpoint, Registered, Registration},
 };
 use crate::{

@@ -18,6 +18,8 @@ mod pool;
 mod proxy;
 pub(crate) mod request;
 #[cfg(feature = "servers")]
+pub(crate) mod response;
+#[cfg(feature = "servers")]
 pub(crate) mod server;
 pub(crate) mod status;
 pub(crate) mod transport;

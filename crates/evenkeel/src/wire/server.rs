@@ -1,11 +1,10 @@
 //! The HTTP server under the probes, the metrics, the webhooks and the debug page.
 
+pub(crate) use super::response::{Response, respond, text};
 use crate::model::{Error, Result};
-use bytes::Bytes;
-use http::{HeaderValue, StatusCode, header};
-use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use std::{
     convert::Infallible,
     io,
@@ -30,21 +29,10 @@ const IDLE: Duration = Duration::from_secs(100);
 /// Further connections wait in the kernel's backlog.
 const CONNECTIONS: usize = 1024;
 const CLOSING: Duration = Duration::from_secs(5);
+/// The least time between two warnings that callers refuse the certificate.
+const DISTRUST_PAUSE: Duration = Duration::from_secs(60);
 
 pub(crate) type Request = http::Request<Incoming>;
-pub(crate) type Response = http::Response<Full<Bytes>>;
-
-pub(crate) fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
-}
-
-pub(crate) fn text(status: StatusCode, body: impl std::fmt::Display) -> Response {
-    respond(status, "text/plain; charset=utf-8", format!("{body}\n"))
-}
 
 pub(crate) struct Server {
     listener: TcpListener,
@@ -84,6 +72,7 @@ impl Server {
         Fut: Future<Output = Response> + Send + 'static,
     {
         let (answer, mut connections) = (Arc::new(answer), JoinSet::new());
+        let handshakes = Arc::new(FailedHandshakes::default());
         loop {
             let accepted = tokio::select! {
                 accepted = self.listener.accept(), if connections.len() < CONNECTIONS => accepted,
@@ -100,18 +89,41 @@ impl Server {
             };
             let _ = stream.set_nodelay(true);
             let (tls, answer, close) = (tls.clone(), answer.clone(), close.clone());
+            let handshakes = handshakes.clone();
             connections.spawn(async move {
                 let deadline = Instant::now() + FIRST_REQUEST;
                 let Some(tls) = tls else { return converse(stream, deadline, &close, &*answer).await };
                 match close.run_until_cancelled(timeout_at(deadline, tls.accept(stream))).await {
                     Some(Ok(Ok(stream))) => converse(stream, deadline, &close, &*answer).await,
-                    Some(Ok(Err(error))) => tracing::debug!("a TLS handshake failed: {error}"),
+                    Some(Ok(Err(error))) => handshakes.report(&error),
                     _ => {}
                 }
             });
         }
         drop(self.listener);
         let _ = timeout(CLOSING, async { while connections.join_next().await.is_some() {} }).await;
+    }
+}
+
+#[derive(Default)]
+struct FailedHandshakes {
+    last_warning: Mutex<Option<Instant>>,
+}
+
+impl FailedHandshakes {
+    /// A port probe only hangs up. A caller that sends an alert has been shown a certificate that it does not take,
+    /// and of a webhook that fails open there is no other sign.
+    fn report(&self, error: &io::Error) {
+        let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+        let mut last_warning = self.last_warning.lock();
+        if matches!(cause, Some(rustls::Error::AlertReceived(_)))
+            && last_warning.is_none_or(|at| at.elapsed() > DISTRUST_PAUSE)
+        {
+            *last_warning = Some(Instant::now());
+            tracing::warn!("a caller refused this server's certificate ({error}); check its names, and the caBundle");
+        } else {
+            tracing::debug!("a TLS handshake failed: {error}");
+        }
     }
 }
 

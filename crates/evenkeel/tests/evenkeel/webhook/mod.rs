@@ -3,8 +3,11 @@
 mod admission;
 mod certificates;
 mod conversion;
+mod finalizers;
 mod key_formats;
 mod requests;
+mod slowness;
+mod whole_data;
 
 use crate::{
     http::loopback,

@@ -30,7 +30,8 @@ async fn malformed_oversized_and_slow_requests_are_refused_and_others_go_on() {
         (post(r#"{"request":{"uid":1}}"#), 400, "not a v1 review"),
         (post(r#"{"request":{"uid":"1","operation":"CREATE"}}"#), 200, "holds no object"),
         (post(&deep), 200, r#""allowed":false"#),
-        (head(&format!("POST {PATH}"), (8 << 20) + 1), 413, "limit of 8 MiB"),
+        // Too long even if it were all escapes.
+        (head(&format!("POST {PATH}"), 6 * (8 << 20) + 1), 413, "limit of 8 MiB"),
     ] {
         let (code, body) = send(request).await.unwrap();
         assert!(code == status && body.contains(reason) && !body.contains("marked"), "{code} {body}");

@@ -53,6 +53,17 @@ async fn the_operator_holds_and_releases_an_object_that_its_own_rule_denies() {
 }
 
 #[tokio::test]
+async fn the_operators_service_account_releases_under_any_field_manager() {
+    let rig = Rig::shared().await;
+    create_held(&rig, "held", &[OURS]).await;
+    let rule = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]});
+    let account = rig.cluster.identity(&rig.namespace, [serde_json::from_value(rule).unwrap()]).await.unwrap();
+    start(&rig, gatekeeper(&rig).admission(forbid()), options(&rig).config(account.config())).await;
+    let replica = Client::builder("former-name").config(account.config()).connect().await.unwrap();
+    patch(&rig, &replica, "held", release()).await.unwrap();
+}
+
+#[tokio::test]
 async fn the_rule_still_judges_other_users_and_the_operators_other_changes() {
     let rig = Rig::shared().await;
     create_held(&rig, "held", &[OURS]).await;

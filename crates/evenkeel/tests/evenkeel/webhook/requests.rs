@@ -1,7 +1,8 @@
 //! Requests that no API server would send.
 
-use super::{connect, gatekeeper, is_called, options, own_bundle, start};
+use super::{Log, connect, gatekeeper, is_called, options, own_bundle, start};
 use crate::{http::exchange, support::Rig};
+use evenkeel_test::eventually;
 use tokio::net::TcpStream;
 
 #[tokio::test]
@@ -45,4 +46,18 @@ async fn malformed_oversized_and_slow_requests_are_refused_and_others_go_on() {
         is_called(&rig)
     );
     assert_eq!((no_handshake, half_a_head, half_a_body.unwrap().0, served), (None, None, 408, true));
+}
+
+#[tokio::test]
+async fn a_refused_certificate_and_an_unknown_path_are_logged() {
+    let (log, rig) = (Log::start(), Rig::shared().await);
+    let operator = start(&rig, gatekeeper(&rig), options(&rig)).await;
+    let bundle = own_bundle(&rig).await;
+    connect(&operator, "another.name", &bundle).await.unwrap_err();
+    let request = b"POST /renamed HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+    exchange(connect(&operator, "127.0.0.1", &bundle).await.unwrap(), request).await.unwrap();
+    for words in ["refused this server's certificate", "/renamed"] {
+        let warns = |line: &str| line.contains("WARN") && line.contains(words);
+        eventually(words, async || log.text().lines().any(warns).then_some(())).await;
+    }
 }

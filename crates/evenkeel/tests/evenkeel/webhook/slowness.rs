@@ -1,6 +1,6 @@
 //! A slow handler or conversion harms only its own call, and is heard of.
 
-use super::{connect, gatekeeper, is_called, options, own_bundle, start};
+use super::{Log, connect, gatekeeper, is_called, options, own_bundle, start};
 use crate::{
     http::{exchange, metric},
     support::{Rig, Widget},
@@ -10,12 +10,10 @@ use evenkeel_test::eventually;
 use parking_lot::{Condvar, Mutex};
 use serde_json::json;
 use std::{
-    fs,
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
     time::Duration,
 };
 use tokio::io::AsyncWriteExt;
-use tracing::{Dispatch, subscriber::NoSubscriber};
 
 /// Blocks threads until it is opened.
 struct Gate {
@@ -53,11 +51,7 @@ fn calls(operator: &Handle, code: u16) -> f64 {
 
 #[tokio::test]
 async fn a_fail_open_handler_that_takes_too_long_is_logged_and_counted() {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    // While there is only one subscriber, `tracing` lets another test's thread switch a log line off for good.
-    let _second = Dispatch::new(NoSubscriber::new());
-    let _logging =
-        tracing::subscriber::set_default(tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish());
+    let log = Log::start();
     let rig = Rig::shared().await;
     let slow = Admission::validate("slow", async |review: Review<Widget>| match review.is_dry_run() {
         true => Ok(Verdict::allow()),
@@ -69,7 +63,7 @@ async fn a_fail_open_handler_that_takes_too_long_is_logged_and_counted() {
     let before = calls(&operator, 500);
     rig.other.create(rig.widget("late")).await.unwrap();
     eventually("the count", async || (calls(&operator, 500) > before).then_some(())).await;
-    let log = fs::read_to_string(log.path()).unwrap();
+    let log = log.text();
     let tells = |line: &str| ["ERROR", "/slow", "/late", ".timeout(..)"].iter().all(|part| line.contains(part));
     assert!(log.lines().any(tells), "{log}");
 }

@@ -55,6 +55,8 @@ mod proxy;
 pub mod scrape;
 mod scratch;
 mod settled;
+#[doc(hidden)]
+pub mod simulated;
 mod sweep;
 mod tls;
 mod upstream;

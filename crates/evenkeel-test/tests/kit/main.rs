@@ -1,5 +1,6 @@
 //! The kit, against real servers.
 
+mod agreement;
 mod assets;
 mod child;
 mod cluster;

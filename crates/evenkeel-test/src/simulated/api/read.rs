@@ -1,0 +1,154 @@
+//! Gets and lists.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::{Value, json};
+
+use super::filter::Filter;
+use super::{Exchange, Result, convert, invalid_option};
+use crate::simulated::model::failure::{Cause, Failure};
+use crate::simulated::model::json::Json;
+use crate::simulated::model::request::Form;
+
+/// Where a list starts.
+struct Cursor {
+    revision: u64,
+    after: String,
+}
+
+impl Exchange<'_> {
+    pub(super) fn get(&self) -> Result<Value> {
+        let stored = match self.version()? {
+            None => self.stored()?,
+            Some(version) => {
+                let (kind, revision) = (self.kind, self.cached_since(version)?);
+                let objects = self.state.store.list_at(kind.storage(), &self.target.namespace, revision);
+                Arc::clone(objects.get(&*self.place().key).ok_or_else(|| self.not_found())?)
+            }
+        };
+        Ok(Arc::unwrap_or_clone(convert::view(self.kind, &stored, self.replies)?))
+    }
+
+    pub(super) fn list(&self, form: Form) -> Result<Value> {
+        let filter = Filter::new(self.kind, self.request)?;
+        // The watch cache answers for version 0, and knows nothing of pages.
+        let limit =
+            self.request.number("limit")?.filter(|limit| *limit > 0 && self.request.param("resourceVersion") != "0");
+        let cursor = self.cursor(limit.is_some())?;
+        let (keys, mut objects) = self.snapshot(&cursor)?;
+
+        let mut metadata = json!({ "resourceVersion": cursor.revision.to_string() });
+        let mut items = Vec::new();
+        for (index, object) in objects.iter_mut().enumerate().filter(|(_, object)| filter.matches(object)) {
+            items.push(object.take());
+            let remaining = keys.len() - index - 1;
+            if limit.is_some_and(|limit| items.len() as i64 == limit) && remaining > 0 {
+                metadata.set(&["continue"], Cursor { after: keys[index].into(), ..cursor }.encode());
+                if ["labelSelector", "fieldSelector"].iter().all(|name| self.request.param(name).is_empty()) {
+                    metadata.set(&["remainingItemCount"], remaining);
+                }
+                break;
+            }
+        }
+        Ok(self.list_of(items, metadata, form))
+    }
+
+    /// The objects after the cursor, in the request's version, and their keys.
+    fn snapshot(&self, cursor: &Cursor) -> Result<(Vec<&str>, Vec<Value>)> {
+        let stored = self.state.store.list_at(self.kind.storage(), &self.target.namespace, cursor.revision);
+        let rest = stored.into_iter().filter(|(key, _)| *key > cursor.after.as_str());
+        let (keys, mut objects): (Vec<_>, Vec<_>) = rest.map(|(key, object)| (key, Value::clone(object))).unzip();
+        convert::view_all(self.kind, &mut objects, self.replies)?;
+        Ok((keys, objects))
+    }
+
+    pub(super) fn list_of(&self, mut items: Vec<Value>, metadata: Value, form: Form) -> Value {
+        let mut list = match (form, self.kind.definition()) {
+            (Form::Metadata, _) => json!({ "apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadataList" }),
+            (Form::Whole, Some(definition)) => {
+                json!({ "apiVersion": self.kind.api_version, "kind": definition.spec["names"]["listKind"] })
+            }
+            (Form::Whole, None) => {
+                for item in &mut items {
+                    item.remove(&["apiVersion"]);
+                    item.remove(&["kind"]);
+                }
+                json!({ "apiVersion": self.kind.api_version, "kind": format!("{}List", self.kind.name) })
+            }
+        };
+        list.set(&["metadata"], metadata);
+        if form == Form::Whole && self.kind.custom.is_some() && list.meta("continue").is_null() {
+            list.set_meta("continue", "");
+        }
+        list.set(&["items"], items.into_iter().map(|item| form.of(item)).collect::<Value>());
+        if form == Form::Metadata && list["items"].is_void() {
+            list["items"] = Value::Null;
+        }
+        list
+    }
+
+    /// The `resourceVersion` of the request.
+    pub(super) fn version(&self) -> Result<Option<u64>, Failure> {
+        let text = self.request.param("resourceVersion");
+        let refuse = |_| Failure::unclassified(format!("resourceVersion: Invalid value: {text:?}"));
+        (!text.is_empty()).then(|| text.parse().map_err(refuse)).transpose()
+    }
+
+    /// The revision of the watch cache, which must have reached `version`.
+    pub(super) fn cached_since(&self, version: u64) -> Result<u64, Failure> {
+        let cached = self.state.cached_revision().max(self.state.store.oldest(self.kind.storage()));
+        if version > cached { Err(Failure::version_too_large(version, cached)) } else { Ok(cached) }
+    }
+
+    fn cursor(&self, is_paged: bool) -> Result<Cursor, Failure> {
+        let (store, token) = (&self.state.store, self.request.param("continue"));
+        let (version, matching) = (self.version()?, self.request.param("resourceVersionMatch"));
+        let is_allowed = match matching {
+            "" => true,
+            "Exact" => token.is_empty() && version.is_some_and(|version| version > 0),
+            "NotOlderThan" => token.is_empty() && version.is_some(),
+            _ => false,
+        };
+        if !is_allowed || self.request.query.contains_key("sendInitialEvents") {
+            return Err(invalid_option(Cause::forbidden("resourceVersionMatch", "it does not suit the other options")));
+        }
+        let at = |revision| Cursor { revision, after: String::new() };
+        let mut cursor = match version {
+            Some(1..) if !token.is_empty() => {
+                return Err(Failure::bad_request("specifying resource version is not allowed when using continue"));
+            }
+            _ if !token.is_empty() => {
+                Cursor::decode(token).ok_or_else(|| Failure::bad_request("invalid continue token"))?
+            }
+            None => at(store.revision()),
+            Some(version) if matching == "Exact" || (matching.is_empty() && is_paged) => at(version),
+            Some(version) => return self.cached_since(version).map(at),
+        };
+        let oldest = store.oldest_named(self.kind.storage());
+        match cursor.revision {
+            0 => cursor.revision = store.revision(),
+            future if future > store.revision() => return Err(Failure::version_too_large(future, store.revision())),
+            past if past < oldest => {
+                let mut failure = Failure::expired(past, oldest);
+                failure.carry_on = (!token.is_empty()).then(|| Cursor { revision: 0, ..cursor }.encode());
+                return Err(failure);
+            }
+            _ => {}
+        }
+        Ok(cursor)
+    }
+}
+
+impl Cursor {
+    /// Revision 0 stands for the newest.
+    fn encode(&self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(format!("{} {}", self.revision, self.after))
+    }
+
+    fn decode(token: &str) -> Option<Self> {
+        let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
+        let (revision, after) = text.split_once(' ')?;
+        Some(Self { revision: revision.parse().ok()?, after: after.into() })
+    }
+}

@@ -1,0 +1,70 @@
+//! Generated sequences of requests. `EVENKEEL_SEEDS` sets how many, and `EVENKEEL_SEED` picks one.
+
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
+
+use evenkeel_test::Cluster;
+use futures_util::{FutureExt, StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::bodies::{self, Dice, Kind};
+use super::request::Request;
+use super::steps::{SELECTORS, Steps};
+use super::twins::Twins;
+
+pub const KINDS: [Kind; 7] =
+    [Kind::ConfigMap, Kind::Secret, Kind::Lease, Kind::Pod, Kind::Deployment, Kind::Widget, Kind::Gadget];
+const STEPS: usize = 30;
+const AT_ONCE: usize = 4;
+const MOST_FAILURES: usize = 20;
+
+pub fn seeds(count: u64) -> Range<u64> {
+    let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    setting("EVENKEEL_SEED").map_or(0..setting("EVENKEEL_SEEDS").unwrap_or(count), |seed| seed..seed + 1)
+}
+
+#[tokio::test]
+async fn sequences_get_the_same_answers_and_events() {
+    let cluster = Cluster::shared().await.unwrap();
+    let definitions = [bodies::widgets(), bodies::gadgets()];
+    for definition in &definitions {
+        cluster.install_crd(serde_json::from_value(definition.clone()).unwrap()).await.unwrap();
+    }
+    let attempt = |seed| {
+        AssertUnwindSafe(sequence(cluster, seed, &definitions)).catch_unwind().map(move |end| end.err().map(|_| seed))
+    };
+    let failures = stream::iter(seeds(70)).map(attempt).buffer_unordered(AT_ONCE).filter_map(std::future::ready);
+    let failures: Vec<u64> = failures.take(MOST_FAILURES).collect().await;
+    assert!(failures.is_empty(), "repeat one of these with EVENKEEL_SEED: {failures:?}");
+}
+
+async fn sequence(cluster: &Cluster, seed: u64, definitions: &[Value]) {
+    let kind = KINDS[(seed % KINDS.len() as u64) as usize];
+    let mut twins = Twins::new(cluster, seed, format!("EVENKEEL_SEED={seed}")).await;
+    definitions.iter().filter(|_| kind.is_custom()).for_each(|definition| twins.define(definition));
+    let mut steps = Steps::new(Dice(fastrand::Rng::with_seed(seed)), kind, &twins.namespace);
+    let collection = steps.collection();
+    let selected = Request::get(&collection).with("labelSelector", steps.dice.pick(&SELECTORS[..4]));
+    let mut watches = [twins.watch(Request::get(&collection)).await, twins.watch(selected.metadata_only("")).await];
+
+    for _ in 0..STEPS {
+        let request = steps.next();
+        let (_, answer) = twins.send(request.clone()).await;
+        steps.learn(&request, &answer);
+    }
+    twins.expect(200, Request::get(&collection)).await;
+
+    // One of these is the last event of each watch, so the real one can have none left over.
+    for (name, labels) in [("y", json!({ "a": "x", "b": "x" })), ("z", json!({}))] {
+        let mut last = steps.object(name);
+        last["metadata"] = json!({ "name": name, "labels": labels });
+        if kind.is_custom() {
+            last["spec"] = json!({});
+        }
+        twins.expect(201, Request::post(steps.collection(), last)).await;
+    }
+    for watch in &mut watches {
+        let events = twins.drain(watch).await;
+        assert!(events.last().is_some_and(|event| event["object"]["metadata"]["name"].as_str() >= Some("y")));
+    }
+}

@@ -12,7 +12,7 @@ use crate::simulated::model::json::Json;
 use crate::simulated::model::names;
 use crate::simulated::model::webhook::Replies;
 use crate::simulated::ownership::Versions;
-use crate::simulated::schema::{Path, Schema, conform};
+use crate::simulated::schema::{Path, Schema, conform, validate};
 use crate::simulated::state::kind::Kind;
 use crate::simulated::state::store::revision_of;
 
@@ -30,24 +30,25 @@ const EVENT_FIELDS: [[&str; 2]; 7] = [
 
 /// A stored object, as a reader of `kind` sees it.
 pub fn view(kind: &Kind, stored: &Arc<Value>, replies: &Replies) -> Result<Arc<Value>> {
-    if stored["apiVersion"] == kind.api_version && revision_of(stored) > kind.since() {
-        return Ok(stored.clone());
-    }
-    let mut objects = [Value::clone(stored)];
+    let mut objects = [stored.clone()];
     view_all(kind, &mut objects, replies)?;
     let [object] = objects;
-    Ok(Arc::new(object))
+    Ok(object)
 }
 
-pub fn view_all(kind: &Kind, objects: &mut [Value], replies: &Replies) -> Result<()> {
+/// Copies only the objects that must change, and converts them in one call.
+pub fn view_all(kind: &Kind, objects: &mut [Arc<Value>], replies: &Replies) -> Result<()> {
+    let is_outdated = |object: &Value| revision_of(object) <= kind.since();
+    let changing = objects.iter_mut().filter(|object| object["apiVersion"] != kind.api_version || is_outdated(object));
+    let mut changing: Vec<_> = changing.map(Arc::make_mut).collect();
     // What was stored under an earlier schema is pruned and defaulted each time that it is read.
-    for object in objects.iter_mut().filter(|object| revision_of(object) <= kind.since()) {
+    for object in changing.iter_mut().filter(|object| is_outdated(object)) {
         if let Some(schema) = schema_of(kind, object) {
             prune(schema, object);
             conform::default(schema, object);
         }
     }
-    convert(kind, objects, &kind.api_version, replies)
+    convert(kind, changing, &kind.api_version, replies)
 }
 
 /// What is stored for `object`, as it will be read back.
@@ -61,10 +62,8 @@ pub fn for_storage(kind: &Kind, object: Value, replies: &Replies) -> Result<Valu
     Ok(object)
 }
 
-pub fn to_version(kind: &Kind, object: Value, api_version: &str, replies: &Replies) -> Result<Value> {
-    let mut objects = [object];
-    convert(kind, &mut objects, api_version, replies)?;
-    let [object] = objects;
+pub fn to_version(kind: &Kind, mut object: Value, api_version: &str, replies: &Replies) -> Result<Value> {
+    convert(kind, vec![&mut object], api_version, replies)?;
     Ok(object)
 }
 
@@ -92,6 +91,9 @@ impl Versions for Converter<'_> {
         // Unlike the way to and from storage, this prunes nothing.
         let mut object = object.clone();
         translate(self.kind, &mut [&mut object], api_version, self.replies)?;
+        if let Some(schema) = schema_of(self.kind, &object) {
+            validate::mergeable(schema, &object, Path::Root).map_err(Failure::unclassified)?;
+        }
         Ok(Cow::Owned(object))
     }
 }
@@ -111,10 +113,10 @@ fn prune(schema: &Schema, object: &mut Value) {
     object.set(&["metadata"], metadata);
 }
 
-fn convert(kind: &Kind, objects: &mut [Value], api_version: &str, replies: &Replies) -> Result<()> {
-    let mut others: Vec<_> = objects.iter_mut().filter(|object| object["apiVersion"] != api_version).collect();
-    translate(kind, &mut others, api_version, replies)?;
-    for object in others {
+fn convert(kind: &Kind, mut objects: Vec<&mut Value>, api_version: &str, replies: &Replies) -> Result<()> {
+    objects.retain(|object| object["apiVersion"] != api_version);
+    translate(kind, &mut objects, api_version, replies)?;
+    for object in objects {
         if let Some(schema) = schema_of(kind, object) {
             prune(schema, object);
         }

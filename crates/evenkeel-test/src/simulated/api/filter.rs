@@ -16,8 +16,15 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(kind: &Kind, request: &Request) -> Result<Self, Failure> {
-        let fields = selector::parse_fields(request.param("fieldSelector"))?;
-        fields.iter().try_for_each(|test| check_selectable(kind, &test.field))?;
+        let mut fields = selector::parse_fields(request.param("fieldSelector"))?;
+        for test in &mut fields {
+            check_selectable(kind, &test.field)?;
+            // These are absent when they are false.
+            let is_flag = kind.custom.is_none() && matches!(&*test.field, "spec.unschedulable" | "spec.hostNetwork");
+            if is_flag && test.value == "false" {
+                (test.equal, test.value) = (!test.equal, "true".into());
+            }
+        }
         Ok(Self { labels: Labels::parse(request.param("labelSelector"))?, fields })
     }
 
@@ -25,11 +32,6 @@ impl Filter {
         let passes = |test: &FieldTest| {
             let is_equal = match test.field.split('.').fold(object, |value, field| &value[field]) {
                 Value::String(text) => *text == test.value,
-                Value::Null
-                    if ["spec.unschedulable", "spec.hostNetwork"].contains(&&*test.field) && !is_custom(object) =>
-                {
-                    test.value == "false"
-                }
                 Value::Null => test.value.is_empty(),
                 other => serde_json::from_str::<Value>(&test.value).is_ok_and(|wanted| wanted == *other),
             };
@@ -37,11 +39,6 @@ impl Filter {
         };
         self.labels.matches(object) && self.fields.iter().all(passes)
     }
-}
-
-/// Good enough for Pods and Nodes, the only built-in kinds with a boolean to select by.
-fn is_custom(object: &Value) -> bool {
-    object["apiVersion"] != "v1"
 }
 
 fn check_selectable(kind: &Kind, field: &str) -> Result<(), Failure> {

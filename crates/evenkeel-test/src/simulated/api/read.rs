@@ -36,12 +36,12 @@ impl Exchange<'_> {
         let limit =
             self.request.number("limit")?.filter(|limit| *limit > 0 && self.request.param("resourceVersion") != "0");
         let cursor = self.cursor(limit.is_some())?;
-        let (keys, mut objects) = self.snapshot(&cursor)?;
+        let (keys, objects) = self.snapshot(&cursor)?;
 
         let mut metadata = json!({ "resourceVersion": cursor.revision.to_string() });
         let mut items = Vec::new();
-        for (index, object) in objects.iter_mut().enumerate().filter(|(_, object)| filter.matches(object)) {
-            items.push(object.take());
+        for (index, object) in objects.into_iter().enumerate().filter(|(_, object)| filter.matches(object)) {
+            items.push(Arc::unwrap_or_clone(object));
             let remaining = keys.len() - index - 1;
             if limit.is_some_and(|limit| items.len() as i64 == limit) && remaining > 0 {
                 metadata.set(&["continue"], Cursor { after: keys[index].into(), ..cursor }.encode());
@@ -55,10 +55,10 @@ impl Exchange<'_> {
     }
 
     /// The objects after the cursor, in the request's version, and their keys.
-    fn snapshot(&self, cursor: &Cursor) -> Result<(Vec<&str>, Vec<Value>)> {
+    fn snapshot(&self, cursor: &Cursor) -> Result<(Vec<&str>, Vec<Arc<Value>>)> {
         let stored = self.state.store.list_at(self.kind.storage(), &self.target.namespace, cursor.revision);
         let rest = stored.into_iter().filter(|(key, _)| *key > cursor.after.as_str());
-        let (keys, mut objects): (Vec<_>, Vec<_>) = rest.map(|(key, object)| (key, Value::clone(object))).unzip();
+        let (keys, mut objects): (Vec<_>, Vec<_>) = rest.map(|(key, object)| (key, object.clone())).unzip();
         convert::view_all(self.kind, &mut objects, self.replies)?;
         Ok((keys, objects))
     }

@@ -59,6 +59,10 @@ impl Exchange<'_> {
             self.track(&old, &mut new)?;
         }
         new.set(&path, replicas);
+        // If this made the `spec`, its defaults are not stored, but every reader sees them.
+        let undefaulted = new.clone();
+        self.kind.conform_applied(&mut new, &mut Vec::new()).map_err(Failure::internal)?;
+        self.is_untidy = new != undefaulted;
         if !scale.meta("resourceVersion").text().is_empty() {
             new.copy_from(&scale, &["metadata", "resourceVersion"]);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::simulated::model::failure::Cause;
 use crate::simulated::model::json::Json;
@@ -11,6 +11,7 @@ use crate::simulated::schema::{Path, custom, validate};
 use crate::simulated::state::deletion::{FOREGROUND, ORPHAN, is_terminating};
 use crate::simulated::state::kind::{DEFINITIONS, Kind};
 
+const DEEPEST_PATH: usize = 100;
 const MOST_ANNOTATION_BYTES: usize = 256 << 10;
 
 pub fn check(kind: &Kind, old: Option<&Value>, new: &Value, warnings: &mut Vec<String>) -> Vec<Cause> {
@@ -29,8 +30,10 @@ pub fn check(kind: &Kind, old: Option<&Value>, new: &Value, warnings: &mut Vec<S
     if kind.custom.is_some() {
         // The metadata has had its checks, and may hold twins.
         let without_metadata = |object: &Value| {
-            let fields = object.entries().filter(|(name, _)| *name != "metadata");
-            fields.map(|(name, value)| (name.clone(), value.clone())).collect::<Value>()
+            let field = |(name, value): (&String, &Value)| {
+                (name.clone(), if name == "metadata" { json!({}) } else { value.clone() })
+            };
+            object.entries().map(field).collect::<Value>()
         };
         validate::custom(&kind.schema, &without_metadata(new), old, Path::Root, &mut causes);
     } else if kind.is(DEFINITIONS) {
@@ -104,7 +107,14 @@ fn definition(old: Option<&Value>, new: &Value, causes: &mut Vec<Cause>, warning
     let (spec, versions) = (&new["spec"], new["spec"]["versions"].items());
     let names: BTreeSet<_> = versions.iter().map(|version| version["name"].text()).collect();
     let (plural, group) = (spec["names"]["plural"].text(), spec["group"].text());
+    let mut scales = versions.iter().filter_map(|version| version["subresources"].get("scale"));
+    let is_under =
+        |path: &Value, root| path.text().starts_with(root) && path.text().matches('.').count() < DEEPEST_PATH;
+    let scales_fit = scales.all(|scale| {
+        is_under(&scale["specReplicasPath"], ".spec.") && is_under(&scale["statusReplicasPath"], ".status.")
+    });
     let requirements = [
+        ("spec.versions", scales_fit, "the paths of a scale must be under .spec and .status"),
         (
             "metadata.name",
             *new.meta("name") == format!("{plural}.{group}"),

@@ -44,8 +44,12 @@ impl Author<'_> {
         };
         // An object whose entries were cleared stays without them until it is applied.
         if !entries.is_empty() || live.meta("uid").is_null() {
-            self.note_update(&mut entries, self.entry(self.manager), live, new)?;
-            new.set(&MANAGED_FIELDS, encode(entries));
+            match self.note_update(&mut entries, self.entry(self.manager), live, new) {
+                Ok(()) => new.set(&MANAGED_FIELDS, encode(entries)),
+                // Only an apply fails for the sake of the entries. Any other write goes on without them.
+                Err(Stop::Failed(_)) => {}
+                Err(call) => return Err(call),
+            }
         }
         Ok(())
     }

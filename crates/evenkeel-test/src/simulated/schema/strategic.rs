@@ -97,7 +97,8 @@ fn merge_list(items: &Schema, key: &str, old: &[Value], changes: &[Value]) -> Re
             other => return Err(Failure::unclassified(format!("unknown patch type: {other}"))),
         }
     }
-    let mut merged = old.clone();
+    let is_first = |(index, item): &(usize, &Value)| !key.is_empty() || position(&old, item, key) == Some(*index);
+    let mut merged: Vec<_> = old.iter().enumerate().filter(is_first).map(|(_, item)| item.clone()).collect();
     for change in &changes {
         if identity(change, key).is_null() {
             return Err(keyless(change));

@@ -64,7 +64,8 @@ impl Deletion {
 
     /// Returns the revision of the last change, if there was one.
     pub fn commit(self, store: &mut Store, place: &Place) -> Option<u64> {
-        let changed = self.is_changed.then(|| store.put(place, self.object));
+        let is_written = self.is_changed || (!self.is_final && store.untidy.contains(place));
+        let changed = is_written.then(|| store.put(place, self.object));
         self.is_final.then(|| store.remove(place)).or(changed)
     }
 }

@@ -121,7 +121,13 @@ impl Kind {
             object.copy_from(&self.blank, &["status"]);
         }
         match self.resource.as_str() {
-            "pods" | "persistentvolumeclaims" | "persistentvolumes" => object.set(&["status", "phase"], "Pending"),
+            "pods" => {
+                let containers = ["containers", "initContainers"].iter().flat_map(|list| object["spec"][list].items());
+                let asks_nothing = containers.chain([&object["spec"]]).all(|part| part["resources"].is_void());
+                object.set(&["status", "qosClass"], asks_nothing.then_some("BestEffort"));
+                object.set(&["status", "phase"], "Pending");
+            }
+            "persistentvolumeclaims" | "persistentvolumes" => object.set(&["status", "phase"], "Pending"),
             NAMESPACES => add_to_list(object, &["spec", "finalizers"], "kubernetes"),
             DEFINITIONS => note_stored_version(object),
             _ => {}
@@ -132,6 +138,9 @@ impl Kind {
     /// Undoes in `new` what a write to `subresource` may not change, and counts the generation.
     pub fn prepare_change(&self, subresource: &str, old: &Value, new: &mut Value) {
         new.copy_from(old, &["metadata", "generation"]);
+        if self.is("pods") && new["status"]["qosClass"].is_null() {
+            new.copy_from(old, &["status", "qosClass"]);
+        }
         match subresource {
             "status" if self.custom.is_some() || self.is(DEFINITIONS) => {
                 let sent = std::mem::replace(new, old.clone());

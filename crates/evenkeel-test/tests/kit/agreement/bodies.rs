@@ -209,7 +209,9 @@ impl Dice {
         let ports = [80, 81].map(|port| json!({ "containerPort": port, "protocol": "TCP" }));
         let all = json!({ "env": self.some(variables), "ports": self.some(ports), "args": self.some(["x", "y"]) });
         let mut container = self.part(all);
-        json_patch::merge(&mut container, &container_defaults(name, self.word()));
+        // A container that an applier leaves to others must keep an image, so they share it.
+        let image = if name == "main" { self.word() } else { "x" };
+        json_patch::merge(&mut container, &container_defaults(name, image));
         container
     }
 

@@ -8,8 +8,6 @@ use serde_json::{Value, json};
 const MADE_UP: [&str; 4] = ["uid", "resourceVersion", "continue", "token"];
 /// The fields of which only the presence is compared, since they hold the clock.
 const CLOCKS: [&str; 4] = ["creationTimestamp", "deletionTimestamp", "lastTransitionTime", "expirationTimestamp"];
-/// The one default that no request can spell out.
-const NOT_MODELLED: &str = "qosClass";
 
 /// The real server's word for each that the simulated one has made up, and the reverse.
 #[derive(Default)]
@@ -61,10 +59,16 @@ impl Dictionary {
                     }
                 }
                 let simulated: BTreeMap<_, _> = simulated.iter().map(|(name, value)| (self.key(name), value)).collect();
-                return real.keys().chain(simulated.keys()).find_map(|name| {
+                let extra = simulated.keys().filter(|name| !real.contains_key(*name));
+                return real.keys().chain(extra).find_map(|name| {
                     let inner = match (real.get(name), simulated.get(name)) {
                         (Some(real), Some(simulated)) => self.compare(name, real, simulated),
-                        (Some(_), None) if name == NOT_MODELLED => None,
+                        // The real server shows an applied `labels: {}` in an answer that it did not store.
+                        (Some(real), None)
+                            if field == "metadata" && [json!(null), json!([]), json!({})].contains(real) =>
+                        {
+                            None
+                        }
                         (real, simulated) => Some(format!(": real {real:?}, simulated {simulated:?}")),
                     };
                     Some(format!(".{name}{}", inner?))
@@ -107,6 +111,10 @@ fn essence(answer: &Value) -> Value {
         causes.dedup();
         let names_object = answer["code"] == 404 && answer["details"]["name"].is_string();
         return json!({ "code": answer["code"], "reason": answer["reason"], "causes": causes, "named": names_object });
+    }
+    // The blank object that answers some dry deletes has defaults.
+    if answer["kind"] != "Status" && answer["metadata"] == json!({}) {
+        return answer["kind"].clone();
     }
     let mut answer = answer.clone();
     if answer.get("items").is_some() {

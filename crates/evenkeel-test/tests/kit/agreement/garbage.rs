@@ -14,12 +14,7 @@ const OBJECTS: usize = 6;
 
 #[tokio::test]
 async fn collection_ends_in_the_same_state() {
-    let cluster = match Cluster::builder().controller_manager(true).start().await {
-        Err(error) if error.to_string().contains("has no kube-controller-manager") => {
-            return eprintln!("skipped: {error}");
-        }
-        started => started.unwrap(),
-    };
+    let cluster = Cluster::builder().controller_manager(true).start().await.unwrap();
     let trees = stream::iter(seeds(12)).for_each_concurrent(4, |seed| tree(&cluster, seed));
     tokio::join!(trees, namespace(&cluster));
 }

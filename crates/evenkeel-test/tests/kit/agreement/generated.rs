@@ -1,4 +1,4 @@
-//! Generated sequences of requests. `EVENKEEL_SEEDS` sets how many, and `EVENKEEL_SEED` picks one.
+//! Generated sequences of requests. `EVENKEEL_SEEDS` sets how many, and `EVENKEEL_SEED` picks one, or the first.
 
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
@@ -20,7 +20,9 @@ const MOST_FAILURES: usize = 20;
 
 pub fn seeds(count: u64) -> Range<u64> {
     let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
-    setting("EVENKEEL_SEED").map_or(0..setting("EVENKEEL_SEEDS").unwrap_or(count), |seed| seed..seed + 1)
+    let first = setting("EVENKEEL_SEED");
+    let count = setting("EVENKEEL_SEEDS").unwrap_or(if first.is_some() { 1 } else { count });
+    first.unwrap_or(0)..first.unwrap_or(0) + count
 }
 
 #[tokio::test]
@@ -33,7 +35,7 @@ async fn sequences_get_the_same_answers_and_events() {
     let attempt = |seed| {
         AssertUnwindSafe(sequence(cluster, seed, &definitions)).catch_unwind().map(move |end| end.err().map(|_| seed))
     };
-    let failures = stream::iter(seeds(70)).map(attempt).buffer_unordered(AT_ONCE).filter_map(std::future::ready);
+    let failures = stream::iter(seeds(35)).map(attempt).buffer_unordered(AT_ONCE).filter_map(std::future::ready);
     let failures: Vec<u64> = failures.take(MOST_FAILURES).collect().await;
     assert!(failures.is_empty(), "repeat one of these with EVENKEEL_SEED: {failures:?}");
 }

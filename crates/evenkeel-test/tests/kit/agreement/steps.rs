@@ -259,7 +259,7 @@ impl Steps {
             return next;
         }
         let field = match self.kind {
-            Kind::Pod => self.dice.pick(&["spec.nodeName=", "status.phase!=Pending"]),
+            Kind::Pod => self.dice.pick(&["spec.nodeName=", "status.phase!=Pending", "spec.hostNetwork=false"]),
             Kind::Secret => "type=Opaque",
             _ => "spec.colour=red",
         };

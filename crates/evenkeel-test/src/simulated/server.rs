@@ -140,8 +140,8 @@ impl Server {
         self.controllers.catch_up(&mut self.state, self.now);
     }
 
-    /// Holds the watch cache at a revision, or with `None` lets it catch up. Watches, and reads that name a version, see
-    /// nothing newer. To play one replica of several, set it around that replica's calls.
+    /// Holds the watch cache at a revision, or with `None` lets it catch up. Watches, and reads that name a version,
+    /// see nothing newer. To play one replica of several, set it around that replica's calls.
     pub fn set_lag(&mut self, revision: Option<u64>) {
         self.state.lag = revision;
     }

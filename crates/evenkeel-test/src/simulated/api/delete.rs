@@ -100,11 +100,12 @@ impl Exchange<'_> {
             self.dry_run = false;
             return request.object();
         }
+        let query = |name: &str| request.query.get(name);
         Ok(json!({
             "gracePeriodSeconds": request.number("gracePeriodSeconds")?,
-            "propagationPolicy": request.query.get("propagationPolicy"),
-            "orphanDependents": request.query.contains_key("orphanDependents").then(|| request.flag("orphanDependents")),
-            "preconditions": { "uid": request.query.get("uid"), "resourceVersion": request.query.get("resourceVersion") },
+            "propagationPolicy": query("propagationPolicy"),
+            "orphanDependents": query("orphanDependents"),
+            "preconditions": { "uid": query("uid"), "resourceVersion": query("resourceVersion") },
         }))
     }
 

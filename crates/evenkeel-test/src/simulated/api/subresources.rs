@@ -117,7 +117,8 @@ impl Exchange<'_> {
             if !has_condition(&pod, "DisruptionTarget") {
                 let condition = json!({
                     "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI",
-                    "message": "Eviction API: evicting", "lastProbeTime": null, "lastTransitionTime": time::format(self.now),
+                    "message": "Eviction API: evicting", "lastProbeTime": null,
+                    "lastTransitionTime": time::format(self.now),
                 });
                 set_condition(&mut pod, condition);
                 store.put(&place, pod.clone());

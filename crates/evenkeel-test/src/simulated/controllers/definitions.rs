@@ -57,7 +57,9 @@ fn establish(definition: &mut Value, now: &str) {
         ("Established", "InitialNamesAccepted", "the initial names have been accepted"),
     ] {
         if !definition["status"]["conditions"].items().iter().any(|condition| condition["type"] == name) {
-            let condition = json!({ "type": name, "status": "True", "reason": reason, "message": message, "lastTransitionTime": now });
+            let condition = json!({
+                "type": name, "status": "True", "reason": reason, "message": message, "lastTransitionTime": now,
+            });
             set_condition(definition, condition);
         }
     }

@@ -42,8 +42,8 @@ pub struct Store {
     collections: BTreeMap<String, Collection>,
     /// The objects that name each UID as an owner.
     dependents: BTreeMap<String, BTreeSet<Place>>,
-    /// The custom resources that the real server would store otherwise than it reads them, such as one applied with empty
-    /// labels. A write to or from such an object is a change, even if no reader can see one.
+    /// The custom resources that the real server would store otherwise than it reads them, such as one applied with
+    /// empty labels. A write to or from such an object is a change, even if no reader can see one.
     pub untidy: BTreeSet<Place>,
     /// The changes that the controllers have yet to see.
     pub news: VecDeque<Change>,

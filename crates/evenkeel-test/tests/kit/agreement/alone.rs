@@ -87,7 +87,10 @@ fn a_mangled_request_gets_a_status_or_an_object() {
             Value::Object(fields) if !fields.is_empty() && !dice.one_in(8) => fields.values_mut().collect(),
             Value::Array(items) if !items.is_empty() && !dice.one_in(4) => items.iter_mut().collect(),
             _ => {
-                let strange = json!([null, true, -1, i64::MIN, i64::MAX, u64::MAX, 1e300, "", "é/~", [], [null], [[]], {}, { "$patch": 1 }]);
+                let strange = json!([
+                    null, true, -1, i64::MIN, i64::MAX, u64::MAX, 1e300, "", "é/~", [], [null], [[]], {},
+                    { "$patch": 1 },
+                ]);
                 return *value = dice.pick(strange.as_array().unwrap());
             }
         };
@@ -213,7 +216,10 @@ fn garbage_waits_for_the_controller_manager_and_a_circle_is_broken() {
     let mut server = Server::new(0, START);
     let made = ["a", "b"].map(|name| send(&mut server, Request::post(MAPS, named(name))).1["metadata"].take());
     for (name, owner) in [("a", &made[1]), ("b", &made[0])] {
-        let owner = json!({ "apiVersion": "v1", "kind": "ConfigMap", "name": owner["name"], "uid": owner["uid"], "blockOwnerDeletion": true });
+        let owner = json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "name": owner["name"], "uid": owner["uid"],
+            "blockOwnerDeletion": true,
+        });
         send(
             &mut server,
             Request::patch(format!("{MAPS}/{name}"), MERGE, json!({ "metadata": { "ownerReferences": [owner] } })),

@@ -1,6 +1,7 @@
 //! Random objects. They draw on few names and values, so that writers collide.
 //!
-//! The defaults and validation of built-in kinds are not modelled, so those objects are valid and spell out each default.
+//! The defaults and validation of built-in kinds are not modelled, so those objects are valid and spell out each
+//! default.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -115,14 +116,20 @@ impl Dice {
             Kind::Secret => json!({ "data": self.map(&["eA==", "eQ=="]), "stringData": self.words() }),
             Kind::Lease => {
                 let renewed = format!("2020-01-01T00:00:0{}.000001Z", self.0.u8(..2));
-                let spec = json!({ "holderIdentity": self.pick(&["x", "y", ""]), "leaseTransitions": self.0.u8(..2), "renewTime": renewed });
+                let spec = json!({
+                    "holderIdentity": self.pick(&["x", "y", ""]), "leaseTransitions": self.0.u8(..2),
+                    "renewTime": renewed,
+                });
                 json!({ "spec": self.part(spec) })
             }
             Kind::Pod => json!({}),
             Kind::Deployment => {
                 let template =
                     json!({ "metadata": { "annotations": self.words() }, "spec": { "containers": self.containers() } });
-                let spec = json!({ "replicas": self.0.u8(..3), "paused": self.0.bool(), "minReadySeconds": self.0.u8(..2), "template": template });
+                let spec = json!({
+                    "replicas": self.0.u8(..3), "paused": self.0.bool(), "minReadySeconds": self.0.u8(..2),
+                    "template": template,
+                });
                 json!({ "spec": self.part(spec) })
             }
             Kind::Widget | Kind::Gadget => json!({ "spec": self.widget() }),
@@ -139,7 +146,11 @@ impl Dice {
     }
 
     fn metadata(&mut self) -> Value {
-        let owner = |(name, controller)| json!({ "apiVersion": "v1", "kind": "Node", "name": name, "uid": name, "controller": controller });
+        let owner = |(name, controller)| {
+            json!({
+                "apiVersion": "v1", "kind": "Node", "name": name, "uid": name, "controller": controller,
+            })
+        };
         let owners = [("p", true), ("q", self.one_in(10)), ("r", false)].map(owner);
         let all = json!({
             "labels": self.words(), "annotations": self.words(), "ownerReferences": self.some(owners),
@@ -172,10 +183,13 @@ impl Dice {
             port
         };
         let ports = [1, 2, 3].map(port);
-        let free = json!({ "a": self.pick(&[json!(1), json!([1]), json!({ "b": 1 }), json!({ "c": {} })]), "d": self.words() });
+        let free = json!({
+            "a": self.pick(&[json!(1), json!([1]), json!({ "b": 1 }), json!({ "c": {} })]), "d": self.words(),
+        });
         let nested = json!({ "a": self.word(), "b": self.0.u8(6..8) });
         let all = json!({
-            "replicas": self.0.u8(..3), "colour": self.pick(&["red", "green"]), "size": self.pick(&[json!(1), json!("1")]),
+            "replicas": self.0.u8(..3), "colour": self.pick(&["red", "green"]),
+            "size": self.pick(&[json!(1), json!("1")]),
             "note": self.pick(&[json!("x"), json!(""), Value::Null]), "args": self.some(["x", "y"]),
             "tags": self.some(["x", "y", "z"]), "limits": self.words(), "selector": self.words(),
             "free": self.part(free), "nested": self.part(nested), "ports": self.some(ports),

@@ -1,4 +1,5 @@
-//! The garbage collector and the namespace controller. The real ones take their time, so only where they end is compared.
+//! The garbage collector and the namespace controller. The real ones take their time, so only where they end is
+//! compared.
 
 use evenkeel_test::Cluster;
 use futures_util::{StreamExt, stream};

@@ -201,7 +201,12 @@ async fn an_event_is_one_object_in_two_apis() {
 #[tokio::test]
 async fn other_kinds_have_the_same_generations_and_replies() {
     let mut twins = twins().await;
-    let pod = |restart| json!({ "metadata": { "labels": { "a": "x" } }, "spec": { "restartPolicy": restart, "containers": [{ "name": "a", "image": "x" }] } });
+    let pod = |restart| {
+        json!({
+            "metadata": { "labels": { "a": "x" } },
+            "spec": { "restartPolicy": restart, "containers": [{ "name": "a", "image": "x" }] },
+        })
+    };
     let workload = json!({ "spec": { "selector": { "matchLabels": { "a": "x" } }, "template": pod("Always") } });
     let job = json!({ "spec": { "template": pod("Never") } });
     let claim =
@@ -322,7 +327,9 @@ async fn permissions_are_enforced_alike() {
     twins.await_real(&signed(Request::get(format!("{maps}/a"))), |code, _| code == 200).await;
 
     let owned = |name, owner, blocks| {
-        let owner = json!({ "apiVersion": "v1", "kind": "ConfigMap", "name": owner, "uid": owner, "blockOwnerDeletion": blocks });
+        let owner = json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "name": owner, "uid": owner, "blockOwnerDeletion": blocks,
+        });
         json!({ "metadata": { "name": name, "ownerReferences": [owner] } })
     };
     let applied = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "c" } });

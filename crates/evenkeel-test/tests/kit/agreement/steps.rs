@@ -163,7 +163,9 @@ impl Steps {
             json!({ "op": "remove", "path": "/metadata/finalizers/0" }),
             json!({ "op": "add", "path": "/metadata/finalizers/-", "value": "example.com/a" }),
             json!({ "op": "test", "path": "/metadata/finalizers", "value": null }),
-            json!({ "op": self.dice.pick(&["test", "replace"]), "path": "/metadata/resourceVersion", "value": version }),
+            json!({
+                "op": self.dice.pick(&["test", "replace"]), "path": "/metadata/resourceVersion", "value": version,
+            }),
         ];
         self.dice.pick(&choices)
     }
@@ -192,7 +194,9 @@ impl Steps {
         let mut body = match self.dice.0.u8(..3) {
             0 => self.object(name),
             _ => {
-                json!({ "apiVersion": self.api_version, "kind": format!("{:?}", self.kind), "metadata": { "name": name } })
+                json!({
+                    "apiVersion": self.api_version, "kind": format!("{:?}", self.kind), "metadata": { "name": name },
+                })
             }
         };
         body["status"] = status.clone();

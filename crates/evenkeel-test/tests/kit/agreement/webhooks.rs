@@ -93,9 +93,13 @@ async fn admission_webhooks_are_told_and_obeyed_alike() {
     let config = serve(&mut twins);
     twins.install(&definition_in(group)).await;
     let hook = |name: &str, path: &str, policy: &str, label: Option<&str>| {
-        let rule = json!({ "operations": ["*"], "apiGroups": [group], "apiVersions": ["v1"], "resources": ["widgets", "widgets/status"] });
+        let rule = json!({
+            "operations": ["*"], "apiGroups": [group], "apiVersions": ["v1"],
+            "resources": ["widgets", "widgets/status"],
+        });
         let mut hook = json!({
-            "name": format!("{name}.example.com"), "clientConfig": config(path), "rules": [rule], "failurePolicy": policy,
+            "name": format!("{name}.example.com"), "clientConfig": config(path), "rules": [rule],
+            "failurePolicy": policy,
             "sideEffects": "None", "admissionReviewVersions": ["v1"],
         });
         hook["objectSelector"] = json!({ "matchLabels": label.map(|label| json!({ "broken": label })) });
@@ -158,7 +162,9 @@ async fn a_field_is_owned_across_converted_versions() {
     let namespace = twins.namespace.clone();
     let widgets = |version: &str| format!("/apis/{group}/{version}/namespaces/{namespace}/widgets");
     let apply = |manager: &str, version: &str, spec: Value| {
-        let widget = json!({ "apiVersion": format!("{group}/{version}"), "kind": "Widget", "metadata": { "name": "a" }, "spec": spec });
+        let widget = json!({
+            "apiVersion": format!("{group}/{version}"), "kind": "Widget", "metadata": { "name": "a" }, "spec": spec,
+        });
         Request::patch(widgets(version) + "/a", APPLY, widget).with("fieldManager", manager)
     };
     let mut watches = twins.watch(Request::get(widgets("v2"))).await;

@@ -75,9 +75,7 @@ impl Exchange<'_> {
                 name: owner["name"].text().into(),
             };
             if !may(attributes)? {
-                return refuse(
-                    "cannot set blockOwnerDeletion if an ownerReference refers to a resource you can't set finalizers on",
-                );
+                return refuse("cannot set blockOwnerDeletion on an owner whose finalizers you can't update");
             }
         }
         Ok(())

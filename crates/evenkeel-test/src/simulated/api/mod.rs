@@ -59,6 +59,8 @@ struct Exchange<'a> {
     dry_run: bool,
     /// Whether what this write stores is [untidy](crate::simulated::state::store::Store::untidy).
     is_untidy: bool,
+    /// Whether the real server sees a change in empty metadata that decoding has dropped here.
+    looks_changed: bool,
     warnings: &'a mut Vec<String>,
 }
 
@@ -90,6 +92,7 @@ pub fn serve(state: &mut State, input: Input, warnings: &mut Vec<String>) -> Res
         replies,
         dry_run,
         is_untidy: false,
+        looks_changed: false,
         warnings,
     }
     .dispatch(verb, form)

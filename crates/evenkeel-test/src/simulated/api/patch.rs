@@ -72,7 +72,11 @@ impl Exchange<'_> {
         let has_void = ["labels", "annotations", "finalizers", "ownerReferences"]
             .iter()
             .any(|field| new["metadata"].get(field).is_some_and(Json::is_void));
-        self.is_untidy = has_void && kind.custom.is_some() && self.target.subresource.is_empty();
+        if let Some(definition) = kind.definition().filter(|_| has_void && self.target.subresource.is_empty()) {
+            self.looks_changed = true;
+            // A conversion on the way to storage would tidy it.
+            self.is_untidy = definition.storage == kind.api_version;
+        }
         kind.conform_applied(&mut new, &mut Vec::new())
             .map_err(|why| Failure::unclassified(format!("failed to convert new object to proper version: {why}")))?;
         if live.is_none() && new.meta("name").is_null() && kind.custom.is_none() {

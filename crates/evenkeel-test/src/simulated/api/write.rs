@@ -170,7 +170,7 @@ impl Exchange<'_> {
             }
         }
         self.validate(Some(old), &new)?;
-        if equal_but_for_times(old, &new) && !self.is_untidy {
+        if equal_but_for_times(old, &new) && !self.looks_changed {
             new.copy_from(old, &["metadata", "managedFields"]);
         }
         if is_reviewed {

@@ -52,6 +52,9 @@ async fn sequence(cluster: &Cluster, seed: u64, definitions: &[Value]) {
     for _ in 0..STEPS {
         let request = steps.next();
         let (_, answer) = twins.send(request.clone()).await;
+        if twins.is_spoilt {
+            return Box::pin(sequence(cluster, seed, definitions)).await;
+        }
         steps.learn(&request, &answer);
     }
     twins.expect(200, Request::get(&collection)).await;

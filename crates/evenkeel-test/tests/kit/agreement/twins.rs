@@ -11,7 +11,7 @@ use kube::client::Body;
 use serde_json::{Value, json};
 
 use super::compare::Dictionary;
-use super::request::Request;
+use super::request::{APPLY, Request};
 use crate::support::bounded;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -25,6 +25,8 @@ pub struct Twins<'a> {
     pub namespace: String,
     /// Answers the simulated server's calls.
     pub webhook: fn(&Call) -> Reply,
+    /// Whether a second passed inside one request of the real server. No simulated clock can follow that.
+    pub is_spoilt: bool,
     /// By the simulated server's token.
     clients: BTreeMap<String, kube::Client>,
     dictionary: Dictionary,
@@ -47,6 +49,7 @@ impl<'a> Twins<'a> {
             now,
             namespace: cluster.namespace("agreement").await.unwrap(),
             webhook: |call| panic!("an unexpected call to {}", call.url),
+            is_spoilt: false,
             clients: BTreeMap::new(),
             dictionary: Dictionary::default(),
             log: vec![title],
@@ -74,11 +77,24 @@ impl<'a> Twins<'a> {
         if let Some(path) = request.path.strip_suffix("/scale").filter(|_| real_code == 200) {
             self.real(&Request::get(path)).await;
         }
+        if request.content_type == APPLY && self.spans_two_seconds(&request, &real) {
+            self.is_spoilt = true;
+            return (real_code, real);
+        }
         let (code, simulated) = self.simulated(&request);
         self.log.push(format!("{request} -> {real_code}"));
         self.check(real_code == code, "the status", &real, &simulated);
         self.compare(&real, &simulated);
         (code, simulated)
+    }
+
+    /// An apply to an object that has no entries makes two, and reads the clock for each.
+    fn spans_two_seconds(&mut self, apply: &Request, real: &Value) -> bool {
+        let entries = &real["metadata"]["managedFields"];
+        entries[1]["manager"] == "before-first-apply"
+            && entries[0]["time"].is_string()
+            && entries[0]["time"] != entries[1]["time"]
+            && self.simulated(&Request::get(&apply.path)).1["metadata"]["managedFields"].is_null()
     }
 
     /// As [`send`](Self::send), and the status must be `code`.

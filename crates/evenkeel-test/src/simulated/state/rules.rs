@@ -144,7 +144,11 @@ impl Kind {
         match subresource {
             "status" if self.custom.is_some() || self.is(DEFINITIONS) => {
                 let sent = std::mem::replace(new, old.clone());
-                new.copy_from(&sent, &["status"]);
+                new.remove(&["status"]);
+                // An apply can leave a null, which must reach validation.
+                if let (Some(fields), Some(status)) = (new.as_object_mut(), sent.get("status")) {
+                    fields.insert("status".into(), status.clone());
+                }
                 new.copy_from(&sent, &["metadata", "managedFields"]);
             }
             "status" => self.ignored(subresource).iter().for_each(|path| new.copy_from(old, path)),

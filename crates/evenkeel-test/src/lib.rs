@@ -56,6 +56,8 @@ pub mod scrape;
 mod scratch;
 mod settled;
 #[doc(hidden)]
+pub mod simulated;
+#[doc(hidden)]
 pub mod supervisor;
 mod sweep;
 mod tls;

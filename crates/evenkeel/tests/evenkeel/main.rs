@@ -4,5 +4,6 @@ mod client;
 mod controller;
 mod http;
 mod operator;
+mod promises;
 mod support;
 mod webhook;

@@ -1,0 +1,38 @@
+//! "Our child" has one meaning: whatever went through `own`.
+
+use super::*;
+
+#[tokio::test]
+async fn whatever_went_through_own_is_pruned_after_a_restart_too() {
+    let rig = Rig::shared().await;
+    rig.other_puts("adopted", "theirs").await;
+    rig.other_puts("adopted-as-it-is", "theirs").await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    run.own(rig.config_map("adopted", "ours")).adopt().await.unwrap();
+    let kept = run.own(rig.config_map("adopted-as-it-is", "ours")).adopt().create_only().await.unwrap();
+    assert_eq!(value(&kept), "theirs");
+    run.own(rig.config_map("made-once", "ours")).create_only().await.unwrap();
+    run.done();
+    puppet.operator().stop().await.unwrap();
+
+    let mut puppet = Puppet::start(&rig, &[], |it| it).await;
+    let pruned = puppet.next("a").await.prune::<ConfigMap>().await.unwrap();
+    assert_eq!(pruned, ["adopted", "adopted-as-it-is", "made-once"].map(|name| rig.key(name)));
+    assert!(rig.other.list::<ConfigMap>().namespace(&rig.namespace).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn children_that_were_made_by_create_and_update_are_not_pruned_by_default() {
+    let rig = Rig::shared().await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    for (name, client) in [("by-a-predecessor", &rig.other), ("by-this-manager", run.client())] {
+        client.create(controlled_map(&rig, &run, name, "1")).await.unwrap();
+        client.replace(controlled_map(&rig, &run, name, "2")).await.unwrap();
+        rig.until_value(run.client(), name, Some("2")).await;
+    }
+    assert_eq!(run.list::<ConfigMap>().owned().await.unwrap().len(), 2);
+    assert!(run.prune::<ConfigMap>().await.unwrap().is_empty());
+    assert_eq!(rig.proxy.count(Match::delete(MAPS)), 0);
+}

@@ -21,6 +21,22 @@ fn emptied() -> (Parts, [(&'static str, Parts); 4]) {
     (full, cases)
 }
 
+/// Has one run set a Gadget's status. Gives what is then stored, or the run's failure.
+async fn status_after(
+    rig: &Rig,
+    client: &Client,
+    name: &str,
+    status: impl Serialize + Send + Sync + 'static,
+) -> Result<Parts, String> {
+    let controller = Controller::new("status", move |_, cx: Context<Gadget>| {
+        let write = cx.set_status_fields(&status);
+        async { Ok(write.await.map(|_| Action::done())?) }
+    });
+    let run = controller.cache(rig.watch_of::<Gadget>()).run_once(client, rig.key(name)).await.unwrap();
+    run.result().map_err(Failure::to_string)?;
+    Ok(rig.stored::<Gadget>(name).await.unwrap().status.clone().unwrap_or_default())
+}
+
 #[tokio::test]
 async fn a_status_is_written_when_a_collection_loses_its_last_entry() {
     let (rig, mut cases, (full, emptied)) = (Rig::with_gadgets().await, Cases::default(), emptied());
@@ -28,21 +44,20 @@ async fn a_status_is_written_when_a_collection_loses_its_last_entry() {
     for (name, empty) in emptied {
         rig.other.create(rig.gadget(name, GadgetSpec::default())).await.unwrap();
         for status in [&full, &empty, &empty, &full] {
-            let wanted = status.clone();
-            let controller = Controller::new("status", move |_, cx: Context<Gadget>| {
-                let write = cx.set_status(wanted.clone());
-                async { Ok(write.await.map(|_| Action::done())?) }
-            });
-            let run = controller.cache(rig.watch_of::<Gadget>()).run_once(&client, rig.key(name)).await.unwrap();
-            let stored = rig.stored::<Gadget>(name).await.unwrap();
-            cases.expect(
-                name,
-                run.result().map(|_| stored.status.as_ref()).map_err(Failure::to_string),
-                Ok(Some(status)),
-            );
+            cases.expect(name, status_after(&rig, &client, name, status.clone()).await.as_ref(), Ok(status));
         }
     }
     cases.finish();
+}
+
+#[tokio::test]
+async fn a_status_that_may_not_be_null_is_written_when_it_loses_its_last_field() {
+    let rig = Rig::with_gadgets().await;
+    rig.other.create(rig.gadget("a", GadgetSpec::default())).await.unwrap();
+    let client = rig.uncached().await;
+    for status in [json!({"counts": {"a": 1}}), json!({})] {
+        assert_eq!(status_after(&rig, &client, "a", status.clone()).await, Ok(typed(status)));
+    }
 }
 
 #[tokio::test]

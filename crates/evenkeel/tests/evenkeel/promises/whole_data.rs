@@ -67,6 +67,19 @@ async fn a_null_in_a_free_form_field_is_stored_and_can_be_removed_again() {
     cases.finish();
 }
 
+/// The server turns such a map into a null, and in a free-form field no schema objects to that.
+#[tokio::test]
+async fn a_free_form_map_that_loses_its_last_entry_does_not_become_a_null() {
+    let (rig, mut cases) = (Rig::with_gadgets().await, Cases::default());
+    for (name, last) in [("text", json!("1")), ("null", Value::Null)] {
+        rig.other.apply(with_values(&rig, name, json!({"image": "app", "limits": {"cpu": last}}))).await.unwrap();
+        let emptied = rig.other.apply(with_values(&rig, name, json!({"image": "app", "limits": {}}))).await.unwrap();
+        let limits = emptied.spec.values.as_ref().unwrap().get("limits");
+        cases.expect(name, limits.filter(|limits| **limits != json!({})), None);
+    }
+    cases.finish();
+}
+
 #[tokio::test]
 async fn a_none_or_an_explicit_null_on_a_typed_field_is_left_out() {
     let rig = Rig::with_gadgets().await;

@@ -1,4 +1,4 @@
-//! G4: a run's own write does not wake it, but only where that is proven.
+//! A run's own write does not wake it, but only where that is proven.
 
 use super::puppet::*;
 

@@ -1,4 +1,4 @@
-//! G5: an apply that would change nothing is skipped, after a restart too, and one that would is never skipped.
+//! An apply that would change nothing is skipped, after a restart too, and one that would is never skipped.
 
 use super::puppet::*;
 use evenkeel::{

@@ -1,4 +1,4 @@
-//! G3: reading is subscribing, and no wake-up is lost.
+//! Reading is subscribing, and no wake-up is lost.
 
 use super::puppet::*;
 use evenkeel::{Index, Trigger, generation_changed, k8s_openapi::api::core::v1::Namespace};

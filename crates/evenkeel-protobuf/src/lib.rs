@@ -40,4 +40,4 @@ pub use envelope::Envelope;
 pub use error::Error;
 pub use message::Message;
 pub use root::{Deserializer, Options};
-pub use wire::{Fields, Wire, varint};
+pub use wire::{Fields, Wire, take_varint, varint};

@@ -77,8 +77,9 @@ pub fn varint(bytes: &[u8]) -> Result<Option<(u64, usize)>, Error> {
     Ok(None)
 }
 
+/// Takes one varint off the front of `bytes`. It fails if they end inside it, or it exceeds 64 bits.
 #[inline(always)]
-pub(crate) fn take_varint(bytes: &mut &[u8]) -> Result<u64, Error> {
+pub fn take_varint(bytes: &mut &[u8]) -> Result<u64, Error> {
     let (value, rest) = match **bytes {
         [low @ ..0x80, ref rest @ ..] => (u64::from(low), rest),
         [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),

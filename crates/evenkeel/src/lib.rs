@@ -23,9 +23,11 @@
 // Each module uses only those above it.
 mod model;
 
+mod env;
+
 mod wire;
 
-mod cache;
+mod cluster;
 
 mod client;
 
@@ -36,6 +38,9 @@ mod webhook;
 
 mod operator;
 
+#[doc(hidden)]
+pub mod simulation;
+
 #[cfg(feature = "servers")]
 pub use webhook::{
     admission::Admission,
@@ -43,28 +48,32 @@ pub use webhook::{
     review::{Operation, Review, Verdict},
 };
 pub use {
-    cache::{health::CacheStatus, index::Index, watch::Watch},
     client::{
-        Client,
         builder::ClientBuilder,
         changes::{Change, Changes},
-        delete::{Delete, Deleted, Propagation},
+        delete::Delete,
         get::Get,
+        handle::Client,
         list::{List, Listing},
-        own::{Own, Prune},
+        own::Own,
         patch::Patch,
+        prune::Prune,
         wait::Wait,
         write::Write,
     },
+    cluster::{index::Index, status::CacheStatus, watch::Watch},
     controller::{
         access::Access,
         conditions,
         context::Context,
         declare::Controller,
-        events::Event,
         outcome::{Action, Cleanup, Failure},
-        run::Run,
+        run_once::Run,
         trigger::{Mapping, Trigger, generation_changed},
+    },
+    evenkeel_core::{
+        recorder::Event,
+        write::{Deleted, Propagation},
     },
     model::{
         call::Call,

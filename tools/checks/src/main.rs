@@ -2,6 +2,7 @@
 //!
 //! With `--record`, it adds what is new in the public surface to the snapshot. It never takes anything out.
 
+mod imports;
 mod layers;
 mod surface;
 

@@ -112,10 +112,10 @@ fn names() -> Result<Vec<String>> {
         let is_one_of = |names: &[&str]| names.iter().any(|name| path.ends_with(name));
         for line in code {
             let mut literals = line.split('"').skip(1).step_by(2);
-            if is_one_of(&["model/metrics.rs"]) {
+            if is_one_of(&["env/metrics.rs"]) {
                 let kind = line.split_once(": ").and_then(|(_, rest)| rest.split_once(" = "));
                 lines.extend(kind.zip(literals.next()).map(|((kind, _), name)| format!("metric: {name} {kind}")));
-            } else if is_one_of(&["servers.rs", "page/mod.rs", "admission.rs", "conversion.rs"]) {
+            } else if is_one_of(&["servers.rs", "page/routes.rs", "admission.rs", "converter.rs"]) {
                 lines.extend(
                     literals
                         .filter(|text| text.starts_with('/') && !text.ends_with(".css"))

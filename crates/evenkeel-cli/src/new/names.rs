@@ -11,8 +11,8 @@ const LONGEST_GROUP: usize = 190;
 const KEYWORDS: &str = "abstract as async await become box break const continue crate do dyn else enum extern false \
     final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static struct \
     super trait true try type typeof unsafe unsized use virtual where while yield";
-const CRATES: &str = "alloc core proc-macro std test evenkeel evenkeel-protobuf evenkeel-test k8s-openapi kube \
-    schemars serde serde-json tokio";
+const CRATES: &str = "alloc core proc-macro std test evenkeel evenkeel-core evenkeel-protobuf evenkeel-test \
+    k8s-openapi kube schemars serde serde-json tokio";
 const CARGO_FOLDERS: &str = "build deps examples incremental";
 const CLUSTER_ROLES: &str = "admin cluster-admin edit view";
 /// Derived code names these without a path.

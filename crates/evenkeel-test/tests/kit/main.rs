@@ -10,4 +10,5 @@ mod lifetime;
 mod requests;
 mod support;
 mod sweep;
+mod virtual_time;
 mod watches;

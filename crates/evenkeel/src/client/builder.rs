@@ -1,11 +1,16 @@
 use super::{
-    Client,
-    connection::{Connection, SYNC_TIMEOUT, View, check_manager},
+    handle::Client,
+    state::{ClientState, check_manager},
 };
 use crate::{
-    cache::watch::{Declared, Watch},
+    cluster::{
+        Connection,
+        connection::Connecting,
+        watch::{CheckedWatch, Watch},
+    },
+    env::Telemetry,
     model::{Call, Object, Result, upstream::kube},
-    wire::{config::ConfigSource, transport::DEFAULT_TIMEOUT},
+    wire::config::ConfigSource,
 };
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
@@ -13,47 +18,47 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 #[must_use]
 pub struct ClientBuilder {
     manager: String,
-    source: ConfigSource,
-    watches: Vec<Result<Declared>>,
-    request_timeout: Duration,
-    sync_timeout: Duration,
+    connecting: Connecting,
+    watches: Vec<Result<CheckedWatch>>,
+}
+
+impl Client {
+    /// Starts to describe a client. Its writes carry this field manager.
+    pub fn builder(field_manager: impl Into<String>) -> ClientBuilder {
+        ClientBuilder { manager: field_manager.into(), connecting: Connecting::default(), watches: Vec::new() }
+    }
 }
 
 impl ClientBuilder {
-    pub(super) fn new(manager: String) -> Self {
-        let source = ConfigSource::default();
-        Self { manager, source, watches: Vec::new(), request_timeout: DEFAULT_TIMEOUT, sync_timeout: SYNC_TIMEOUT }
-    }
-
     /// Connects with this configuration. The default is `KUBECONFIG`, then the Pod's service account, then
     /// `~/.kube/config`.
     pub fn config(mut self, config: kube::Config) -> Self {
-        self.source = ConfigSource::Given(Box::new(config));
+        self.connecting.source = ConfigSource::Given(Box::new(config));
         self
     }
 
     /// Connects with this file, which is read again when the server refuses its credentials.
     pub fn kubeconfig(mut self, path: impl Into<PathBuf>) -> Self {
-        self.source = ConfigSource::Found { kubeconfig: Some(path.into()), context: None };
+        self.connecting.source = ConfigSource::Found { kubeconfig: Some(path.into()), context: None };
         self
     }
 
     /// Caches a kind. A client has one cache for each kind and API version.
     pub fn cache<T: Object>(mut self, watch: Watch<T>) -> Self {
-        self.watches.push(watch.declare());
+        self.watches.push(watch.check());
         self
     }
 
     /// How long the server may take over one attempt at a request, and how long a list or a watch may be silent before
     /// it is replaced. The default is 55 s, and the least is 2 s.
     pub fn request_timeout(mut self, limit: Duration) -> Self {
-        self.request_timeout = limit;
+        self.connecting.request_timeout = limit;
         self
     }
 
     /// How long [`connect`](Self::connect) retries a cache that cannot sync. The default is 2 minutes.
     pub fn cache_sync_timeout(mut self, limit: Duration) -> Self {
-        self.sync_timeout = limit;
+        self.connecting.sync_timeout = limit;
         self
     }
 
@@ -69,10 +74,10 @@ impl ClientBuilder {
             for watch in self.watches {
                 watch?.merge_into(&mut watches)?;
             }
-            let connection = Connection::open(self.source, self.request_timeout, self.sync_timeout).await?;
-            let view = View::new(&connection, self.manager, watches);
-            view.synced().await?;
-            Ok(Client(Arc::new(view)))
+            let connection = Connection::open(self.connecting, Telemetry::default()).await?;
+            let client = ClientState::new(&connection, self.manager, watches);
+            client.synced().await?;
+            Ok(Client(Arc::new(client)))
         })
     }
 }

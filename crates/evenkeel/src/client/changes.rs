@@ -1,8 +1,9 @@
-use super::{Client, get::not_cached, opaque_debug};
+use super::{macros::opaque_debug, read::not_cached, run::Permission, scope::Scope};
 use crate::{
-    cache::{Listener, Record, Step, memo::Decoder},
+    cluster::{Listener, decoder::Decoder},
     model::{Error, HashMap, Key, Kind, Object, Result},
 };
+use evenkeel_core::{object::Record, store::Step};
 use futures_util::Stream;
 use parking_lot::Mutex;
 use std::{
@@ -20,7 +21,7 @@ use std::{
 /// and then ends; otherwise it never ends. It keeps its client's watches running.
 #[must_use = "streams do nothing unless polled"]
 pub struct Changes<K> {
-    client: Client,
+    scope: Scope,
     subscription: Result<(Arc<Backlog>, Arc<Decoder>), Option<Error>>,
     object: PhantomData<fn() -> K>,
 }
@@ -70,27 +71,26 @@ impl Listener for Backlog {
 }
 
 impl<K: Object> Changes<K> {
-    pub(super) fn new(client: Client, kind: Option<&Kind>) -> Self {
+    pub(super) fn new(scope: Scope, kind: Option<&Kind>) -> Self {
         let subscribe = || {
-            let scope = client.scope();
-            let target = scope.target::<K>(kind, None)?;
-            let cache = &target.bound.ok_or_else(|| not_cached(&target.kind, "follow its changes"))?.cache;
+            let resolved = scope.resolve::<K>(kind, Permission::List)?;
+            let cache = &resolved.used.ok_or_else(|| not_cached(&resolved.kind, "follow its changes"))?.cache;
             if cache.spec.metadata_only && !K::metadata_api() {
-                let kind = &target.kind;
+                let kind = &resolved.kind;
                 let message =
                     format!("{kind} is cached by metadata alone; follow `changes::<PartialObjectMeta<{kind}>>()`");
                 return Err(Error::misuse(message));
             }
             let backlog = Arc::new(Backlog::default());
-            cache.listen(Arc::<Backlog>::downgrade(&backlog), |_| ());
+            cache.feeds(None).for_each(|feed| feed.listen(Arc::<Backlog>::downgrade(&backlog), |_| ()));
             Ok((backlog, cache.decoder.clone()))
         };
-        Self { subscription: subscribe().map_err(Some), client, object: PhantomData }
+        Self { subscription: subscribe().map_err(Some), scope, object: PhantomData }
     }
 
     /// The kind, for a dynamic type. The stream starts from this call.
     pub fn kind(self, kind: &Kind) -> Self {
-        Self::new(self.client, Some(kind))
+        Self::new(self.scope, Some(kind))
     }
 }
 

@@ -3,110 +3,78 @@
 //! Every request names the object, so RBAC can be limited to that name. None is repeated: each caller has its own idea
 //! of patience.
 
-use super::connection::{Connection, View};
+use super::{scope::Scope, state::ClientState, target::Target};
 use crate::{
-    cache::{shared::Waiter, watch::Declared},
-    model::{Error, ErrorKind, Key, Kind, Result, Version, backoff::Backoff, fields::Fields},
-    wire::{
-        malformed,
-        request::{APPLY_PATCH, MERGE_PATCH, Request},
-    },
+    cluster::{Connection, waiter::Waiter, watch::CheckedWatch},
+    model::{CacheSpec, Key, Kind, Result, Version},
+    wire::transport::Repeat,
 };
-use http::Method;
+use evenkeel_core::{
+    object::Record,
+    write::{Conditions, Host, Intent, PatchBody},
+};
 use serde_json::Value;
-use std::{sync::Arc, time::Duration};
-use tokio::time::{sleep, timeout};
+use std::{ops::Deref, sync::Arc};
 
 #[derive(Clone)]
-pub(crate) struct Named {
-    connection: Arc<Connection>,
-    manager: String,
-    pub kind: Kind,
-    pub key: Key,
-}
+pub(crate) struct Named(Arc<Target>);
 
 impl Named {
     pub fn new(connection: &Arc<Connection>, manager: &str, kind: Kind, key: Key) -> Self {
-        Self { connection: connection.clone(), manager: manager.into(), kind, key }
+        let scope = Scope { client: Arc::new(ClientState::new(connection, manager.into(), Vec::new())), run: None };
+        let mut target = Target::new(scope, kind, key);
+        (target.options.force, target.repeat) = (true, Some(Repeat::Never));
+        Self(Arc::new(target))
     }
 
     pub async fn get(&self) -> Result<Option<Value>> {
-        match self.send(Request::object("get", &self.kind, &self.key)).await {
-            Err(error) if error.is(ErrorKind::NotFound) => Ok(None),
-            result => result.map(Some),
-        }
+        self.live(&self.key).await?.map(|record| self.whole(&record)).transpose()
     }
 
     /// Fails with a conflict if the object exists. A POST would need the right to create any name.
-    pub async fn create(&self, mut object: Value) -> Result<Value> {
-        // No object has version 1, and a missing one ignores the condition.
-        object["metadata"]["resourceVersion"] = "1".into();
-        self.apply(object).await
+    pub async fn create(&self, object: Value) -> Result<Value> {
+        self.apply_under(Conditions::absence(), object).await
     }
 
-    pub async fn apply(&self, mut object: Value) -> Result<Value> {
-        (object["apiVersion"], object["kind"]) = (self.kind.api_version().into(), self.kind.name().into());
-        object["metadata"]["name"] = self.key.name().into();
-        self.send(self.write("apply").param("force", true).send(Method::PATCH, APPLY_PATCH, &object)).await
+    pub async fn apply(&self, object: Value) -> Result<Value> {
+        self.apply_under(Conditions::default(), object).await
+    }
+
+    async fn apply_under(&self, conditions: Conditions, object: Value) -> Result<Value> {
+        let intent = Intent::verbatim(object, conditions, &self.kind, &self.key)?;
+        self.whole(&*self.writer().apply(intent).await?)
     }
 
     /// A merge patch, on condition of the version of `seen`.
-    pub async fn patch(&self, seen: &Value, mut patch: Value) -> Result<Value> {
-        patch["metadata"]["resourceVersion"] = seen["metadata"]["resourceVersion"].clone();
-        self.send(self.write("patch").send(Method::PATCH, MERGE_PATCH, &patch)).await
+    #[cfg(feature = "servers")]
+    pub async fn patch(&self, seen: &Value, patch: Value) -> Result<Value> {
+        self.patch_over(Version::parse(seen["metadata"]["resourceVersion"].as_str().unwrap_or_default()), patch).await
     }
 
-    fn write(&self, verb: &str) -> Request {
-        Request::object(verb, &self.kind, &self.key).param("fieldManager", &self.manager)
+    pub async fn patch_over(&self, version: Version, patch: Value) -> Result<Value> {
+        let patch = Conditions { uid: None, version: Some(version) }.put_in(patch);
+        self.whole(&*self.writer().patch(PatchBody::Merge(patch)).await?)
     }
 
-    async fn send(&self, request: Request) -> Result<Value> {
-        let body = self.connection.transport.once(&request).await?;
-        let object = serde_json::from_slice(&body).ok().filter(|object: &Value| object["metadata"].is_object());
-        object.ok_or_else(|| malformed("it is not an object").during(request))
+    fn whole(&self, record: &Record) -> Result<Value> {
+        record.decode_with_managed_fields(&self.kind)
     }
 
-    /// Starts a watch of the object's metadata.
-    pub fn watch(&self) -> Waiter {
-        let mut watch = Declared::implied(self.kind.clone(), true);
-        watch.spec.namespaces = self.key.namespace().map(|namespace| [namespace.into()].into());
-        watch.spec.fields = Fields::default().and_name(self.key.name());
-        let view = View::new(&self.connection, self.manager.clone(), vec![watch]);
-        let waiter = view.caches[0].cache.waiter(self.key.clone());
-        view.start();
+    /// Starts a watch of the object's metadata, which lasts as long as the waiter.
+    pub fn watch(&self) -> Result<Waiter> {
+        let spec = CacheSpec { metadata_only: true, ..CacheSpec::everything(self.kind.clone()) }.of_one(&self.key);
+        let connection = &self.scope.client.connection;
+        let (cache, _) = connection.use_cache(&CheckedWatch::implied(spec));
+        let waiter = Waiter::new(cache.clone(), self.key.clone());
+        connection.start(&cache);
         waiter
     }
 }
 
-pub(crate) fn version_of(object: &Value) -> Version {
-    Version::parse(object["metadata"]["resourceVersion"].as_str().unwrap_or_default())
-}
+impl Deref for Named {
+    type Target = Target;
 
-/// Repeats a step of start-up until it works, for at most `limit`. The first fault is logged at once.
-pub(crate) async fn persist<T, Fut>(limit: Duration, mut step: impl FnMut() -> Fut) -> Result<T>
-where
-    Fut: Future<Output = Result<T>>,
-{
-    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), most: Duration::from_secs(5) };
-    let mut last: Option<Error> = None;
-    let attempts = async {
-        let mut failures = 0;
-        loop {
-            let error = match step().await {
-                Err(error) if !matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Config) => error,
-                result => return result,
-            };
-            // A conflict is only another replica doing the same.
-            if !error.is(ErrorKind::Conflict) && last.as_ref().is_none_or(|last| last.kind() != error.kind()) {
-                tracing::warn!("{error}; retrying");
-            }
-            let delay = BACKOFF.delay(failures, &mut fastrand::Rng::new()).max(error.retry_after().unwrap_or_default());
-            (last, failures) = (Some(error), failures + 1);
-            sleep(delay).await;
-        }
-    };
-    timeout(limit, attempts).await.unwrap_or_else(|_| {
-        let silence = || Error::new(ErrorKind::Timeout, "the API server did not answer; check the network");
-        Err(last.unwrap_or_else(silence).during(format_args!("gave up after {limit:?}")))
-    })
+    fn deref(&self) -> &Target {
+        &self.0
+    }
 }

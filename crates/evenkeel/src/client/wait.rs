@@ -1,14 +1,15 @@
-use super::{
-    Client,
-    get::{not_cached, read},
-    opaque_debug,
-};
+use super::{macros::opaque_debug, read::not_cached, run::Permission, scope::Scope};
 use crate::{
-    cache::source::BACKOFF,
-    model::{Call, Error, ErrorKind, Freshness, Key, Kind, Object, Result, backoff::FOREVER},
+    cluster::waiter::Waiter,
+    env::{self, Happening, timeout},
+    model::{
+        Call, Error, ErrorKind, Freshness, Key, Kind, Object, Result,
+        backoff::{FOREVER, PERSISTENT},
+    },
+    wire::request::Shape,
 };
+use evenkeel_core::reflector::Mirror;
 use std::{sync::Arc, time::Duration};
-use tokio::time::timeout;
 
 type Condition<K> = Box<dyn FnMut(Option<&K>) -> bool + Send>;
 
@@ -17,7 +18,7 @@ type Condition<K> = Box<dyn FnMut(Option<&K>) -> bool + Send>;
 /// It fails if the kind is not cached, or the object does not decode.
 #[must_use = "nothing happens until this is awaited"]
 pub struct Wait<K> {
-    client: Client,
+    scope: Scope,
     key: Key,
     until: Condition<K>,
     kind: Option<Kind>,
@@ -25,8 +26,8 @@ pub struct Wait<K> {
 }
 
 impl<K: Object> Wait<K> {
-    pub(super) fn new(client: Client, key: Key, until: Condition<K>) -> Self {
-        Self { client, key, until, kind: None, timeout: FOREVER }
+    pub(super) fn new(scope: Scope, key: Key, until: Condition<K>) -> Self {
+        Self { scope, key, until, kind: None, timeout: FOREVER }
     }
 
     /// The kind, for a dynamic type.
@@ -42,16 +43,19 @@ impl<K: Object> Wait<K> {
     }
 
     async fn wait(mut self) -> Result<Option<Arc<K>>> {
-        let scope = self.client.scope();
-        let target = scope.target::<K>(self.kind.as_ref(), None)?;
-        let (kind, key) = (&*target.kind, target.kind.locate(self.key, None)?);
-        let cache = &target.bound.ok_or_else(|| not_cached(kind, "wait for one"))?.cache;
-        let (mut waiter, mut failures, mut obstacle) = (cache.waiter(key.clone()), 0, None);
+        let scope = &self.scope;
+        let resolved = scope.resolve::<K>(self.kind.as_ref(), Permission::Get)?;
+        let (kind, key) = (&*resolved.kind, resolved.kind.locate(self.key, None)?);
+        let used = resolved.used.ok_or_else(|| not_cached(kind, "wait for one"))?;
+        let (feed, shape) = (used.cache.covering_feed(key.namespace())?, Shape::of_object(K::metadata_api()));
+        let (mut waiter, mut failures, mut obstacle) = (Waiter::new(used.cache.clone(), key.clone())?, 0, None);
+        let unloaded =
+            |it: &Mirror| (!it.has_loaded(used.watch.optional)).then(|| it.health.not_synced(&used.cache.spec));
         let wait = async {
             loop {
-                let state = match cache.can_answer(key.namespace()) {
-                    Ok(_) => read(&scope, (kind, &key), &Freshness::Cached, !K::metadata_api()).await,
-                    Err(error) => Err(error),
+                let state = match feed.read(unloaded) {
+                    None => scope.read(kind, &key, &Freshness::Cached, shape).await,
+                    Some(error) => Err(error),
                 };
                 obstacle = state.as_ref().err().cloned();
                 match state {
@@ -63,11 +67,13 @@ impl<K: Object> Wait<K> {
                         failures = 0;
                         waiter.changed().await;
                     }
-                    Err(error) if error.is(ErrorKind::NotCached) => return Err(error),
                     Err(error) if error.is(ErrorKind::NotSynced) => waiter.health_changed().await,
                     Err(error) => {
-                        tracing::warn!("{error}; still waiting");
-                        let _ = timeout(BACKOFF.delay(failures, &mut fastrand::Rng::new()), waiter.changed()).await;
+                        scope
+                            .transport()
+                            .telemetry
+                            .emit(Happening::Setback { error: &error, outcome: "still waiting" });
+                        let _ = timeout(PERSISTENT.delay(failures, &mut env::random()), waiter.changed()).await;
                         failures += 1;
                     }
                 }

@@ -1,24 +1,29 @@
 use super::{
-    create,
-    intent::{Intent, to_json},
-    journal::Need,
-    opaque_debug,
+    detach::detach,
+    macros::opaque_debug,
     patch::{Body, Patch},
-    quantities::QuantityPaths,
+    run::Permission,
     scope::Scope,
-    writer::{WriteOptions, Writer, detach},
+    target::{Choices, Target},
 };
-use crate::model::{Call, Error, Key, Kind, Object, Result};
+use crate::model::{Call, Error, Key, Kind, Object, Result, Version};
+use evenkeel_core::{
+    object::Record,
+    write::{Conditions, Edit, Host, Intent, PatchBody, QuantityPaths, StatusCall, to_json, to_sparse_json},
+};
 use serde::Serialize;
 use serde_json::Value;
 use std::sync::Arc;
 
 /// A write that returns the stored object. Await it.
 ///
-/// In a run, a write is first sent on condition of the UID and version that the run knows. That proves the change
-/// the run's own, so it does not wake the run's primary. After a conflict, `apply`, `patch` and `set_status` are sent
-/// again on condition of the UID alone, and the primary runs once more. For a status that costs a live read, since the
-/// server does not check the UID there.
+/// In a run, a write is first sent on condition of the version that the run or its cache knows, or of the absence. That
+/// proves the change the run's own, so it does not wake the run's primary. If neither knows the object, it has no
+/// condition. A run's writes to one object are sent one after the other.
+///
+/// After a conflict, `apply`, `patch` and `set_status` are sent again, and the primary runs once more. But they fail
+/// with [`Conflict`](crate::ErrorKind::Conflict) if what they rest on has changed since the run read it: an absence, or
+/// a list that a patch replaces or counts in.
 ///
 /// A request that certainly had no effect is repeated, and so is one that is safe to repeat. Any other lost response
 /// is [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
@@ -26,117 +31,149 @@ use std::sync::Arc;
 pub struct Write<K> {
     scope: Scope,
     key: Key,
-    verb: Result<Verb<K>>,
-    options: WriteOptions,
+    change: Result<Change>,
+    choices: Choices,
+    /// The result of an edit that makes no difference.
+    unchanged: Option<Arc<K>>,
 }
 
-enum Verb<K> {
+enum Change {
     Create(Value),
     Apply(Value, QuantityPaths),
-    Edit { seen: Arc<K>, before: Value, after: Value },
+    SetStatus(Value, StatusCall),
+    Edit(Edit),
     Replace(Value),
-    Patch(Body),
+    Patch(PatchBody),
 }
 
 impl<K: Object> Write<K> {
-    fn new(scope: Scope, key: Key, verb: Result<Verb<K>>) -> Self {
-        Self { scope, key, verb, options: WriteOptions::default() }
+    fn new(scope: Scope, key: Key, change: Result<Change>) -> Self {
+        Self { scope, key, change, choices: Choices::default(), unchanged: None }
     }
 
     pub(crate) fn patch(scope: Scope, key: Key, patch: Patch) -> Self {
-        let verb = patch.0.map(|body| match body {
-            Body::Apply(object) => Verb::Apply(object, QuantityPaths::none()),
-            other => Verb::Patch(other),
+        let change = patch.0.map(|body| match body {
+            Body::Apply(object) => Change::Apply(object, QuantityPaths::none()),
+            Body::Patch(body) => Change::Patch(body),
         });
-        Self::new(scope, key, verb)
+        Self::new(scope, key, change)
     }
 
-    pub(crate) fn internal(mut self) -> Self {
-        self.options.internal = true;
-        self
+    pub(crate) fn set_status(scope: Scope, key: Key, status: &impl Serialize, call: StatusCall) -> Self {
+        let body = |status: Value| Value::Object([("status".to_owned(), status)].into_iter().collect());
+        Self::new(scope, key, to_sparse_json(status).map(|status| Change::SetStatus(body(status), call)))
+            .status()
+            .force(true)
     }
 
     /// The kind, for a dynamic type.
     pub fn kind(mut self, kind: &Kind) -> Self {
-        self.options.kind = Some(kind.clone());
+        self.choices.kind = Some(kind.clone());
         self
     }
 
     /// Has the server check the write and store nothing. No cache hears of it.
     pub fn dry_run(mut self) -> Self {
-        self.options.dry_run = true;
+        self.choices.options.dry_run = true;
         self
     }
 
-    /// Fails with [`Conflict`](crate::ErrorKind::Conflict) if the object has changed since this run saw it, or, outside
-    /// a run, since the cache did. A write whose body holds a `resourceVersion` is always locked to that version.
+    /// Fails with [`Conflict`](crate::ErrorKind::Conflict) if the object has changed since this run read it, or, outside
+    /// a run, since the cache did. The run's own writes are no such change.
+    ///
+    /// A write whose body holds a `resourceVersion` is always locked to that version.
     pub fn locked(mut self) -> Self {
-        self.options.locked = true;
+        self.choices.options.locked = true;
         self
     }
 
     /// Writes under this field manager.
     pub fn field_manager(mut self, name: impl Into<String>) -> Self {
-        self.options.manager = Some(name.into());
+        self.choices.manager = Some(name.into());
         self
     }
 
     /// Whether an apply takes over fields that other managers own, or fails with
     /// [`FieldConflict`](crate::ErrorKind::FieldConflict). Off by default, but on for `set_status`.
     pub fn force(mut self, force: bool) -> Self {
-        self.options.force = force;
+        self.choices.options.force = force;
         self
     }
 
     /// Writes the `status` subresource. A create cannot.
     pub fn status(mut self) -> Self {
-        self.options.status = true;
+        self.choices.options.status = true;
         self
     }
 
-    async fn run(self) -> Result<Arc<K>> {
-        let Self { scope, key, verb, options } = self;
-        let verb = verb?;
-        let mut writer = match verb {
-            Verb::Create(_) => create::writer::<K>(scope, &key, options)?,
-            Verb::Replace(_) => Writer::new::<K>(scope, key, options, Need::Replace)?,
-            _ => Writer::new::<K>(scope, key, options, Need::Write)?,
+    fn start(self) -> Result<Call<Arc<K>>> {
+        let Self { scope, key, change, choices, unchanged } = self;
+        let change = change?;
+        let target = match &change {
+            Change::Create(_) => target_of_create::<K>(scope, &key, choices)?,
+            Change::Replace(_) => Target::checked::<K>(scope, key, choices, Permission::Replace)?,
+            _ => Target::checked::<K>(scope, key, choices, Permission::Write)?,
         };
-        if !matches!(verb, Verb::Create(_)) {
-            writer.subscribe();
+        if matches!(change, Change::Replace(_)) && K::metadata_api() {
+            let (kind, key) = (&target.kind, &target.key);
+            return Err(Error::misuse(format!(
+                "replacing {kind} {key} with its metadata would erase the rest; use `edit`"
+            )));
         }
-        let result = match verb {
-            Verb::Create(object) => writer.create(object).await,
-            Verb::Apply(object, quantities) => {
-                let intent = Intent::new(object, quantities, (&writer.kind, &writer.key), writer.options.status)?;
-                writer.apply(&intent, !K::metadata_api()).await
+        if let Some(seen) = unchanged {
+            target.subscribe(&target.key);
+            return Ok(Call::ready(Ok(seen)));
+        }
+        Ok(detach(target, async move |target| {
+            let record = change.make(&target).await?;
+            target.scope.decode(&target.kind, &record).map_err(|error| error.during("the write succeeded"))
+        }))
+    }
+}
+
+/// The name may be empty. It is then generated, or the kind is a review, which has none.
+fn target_of_create<K: Object>(scope: Scope, key: &Key, choices: Choices) -> Result<Target> {
+    if choices.options.status {
+        return Err(Error::misuse("a create cannot write the status subresource; create first, then write the status"));
+    }
+    let name = if key.name().is_empty() { "(unnamed)" } else { key.name() };
+    let named = Key::from_parts(key.namespace().unwrap_or_default(), name);
+    let target = Target::checked::<K>(scope, named, choices, Permission::Write)?;
+    Ok(Target { key: Key::from_parts(target.key.namespace().unwrap_or_default(), key.name()), ..target })
+}
+
+impl Change {
+    async fn make(self, target: &Target) -> Result<Arc<Record>> {
+        let (mut writer, Target { kind, key, options, .. }) = (target.writer(), target);
+        let result = match self {
+            Self::Create(object) => writer.create(object).await,
+            Self::Apply(object, paths) if options.status => {
+                writer.apply(Intent::of_status(object, paths, kind, key)?).await
             }
-            Verb::Edit { seen, before, after } if before == after => return Ok(seen),
-            Verb::Edit { seen, before, after } => writer.edit(seen.meta(), &before, &after).await,
-            Verb::Replace(_) if K::metadata_api() => {
-                let (kind, key) = (&writer.kind, &writer.key);
-                Err(Error::misuse(format!("replacing {kind} {key} with its metadata would erase the rest; use `edit`")))
+            Self::Apply(object, paths) => writer.apply(Intent::new(object, paths, kind, key)?).await,
+            Self::SetStatus(object, call) => {
+                writer.set_status(Intent::of_status(object, QuantityPaths::none(), kind, key)?, call).await
             }
-            Verb::Replace(object) => writer.replace(object).await,
-            Verb::Patch(body) => writer.patch(body).await,
+            Self::Edit(edit) => writer.edit(edit).await,
+            Self::Replace(object) => writer.replace(object).await,
+            Self::Patch(body) => writer.patch(body).await,
         };
-        let record = writer.catch_up_after(result).await?;
-        writer.scope.decode(&writer.kind, &record).map_err(|error| error.during("the write succeeded"))
+        writer.finish(result).await
     }
 }
 
 impl<K: Object + Serialize> Write<K> {
     pub(crate) fn create(scope: Scope, object: &K) -> Self {
-        Self::new(scope, Key::of(object), to_json(object).map(Verb::Create))
+        Self::new(scope, Key::of(object), to_json(object).map(Change::Create))
     }
 
     pub(crate) fn apply(scope: Scope, object: K) -> Self {
-        let (key, json) = (Key::of(&object), to_json(&object));
-        Self::new(scope, key, json.map(|json| Verb::Apply(json, QuantityPaths::of(object))))
+        let (key, json) = (Key::of(&object), to_sparse_json(&object));
+        Self::new(scope, key, json.map(|json| Change::Apply(json, QuantityPaths::of(object))))
     }
 
     pub(crate) fn replace(scope: Scope, object: &K) -> Self {
-        Self::new(scope, Key::of(object), to_json(object).map(Verb::Replace))
+        Self::new(scope, Key::of(object), to_json(object).map(Change::Replace))
     }
 
     pub(crate) fn edit(scope: Scope, seen: &Arc<K>, change: impl FnOnce(&mut K)) -> Self
@@ -145,9 +182,11 @@ impl<K: Object + Serialize> Write<K> {
     {
         let mut changed = K::clone(seen);
         change(&mut changed);
-        let verb = to_json(&**seen)
-            .and_then(|before| Ok(Verb::Edit { seen: seen.clone(), before, after: to_json(&changed)? }));
-        Self::new(scope, Key::of(&**seen), verb)
+        let conditions = Conditions { uid: seen.meta().uid.clone(), version: Version::of(&**seen) };
+        let edit = to_sparse_json(&**seen)
+            .and_then(|before| Ok(Edit { seen: conditions, before, after: to_sparse_json(&changed)? }));
+        let unchanged = edit.as_ref().is_ok_and(|edit| edit.before == edit.after).then(|| seen.clone());
+        Self { unchanged, ..Self::new(scope, Key::of(&**seen), edit.map(Change::Edit)) }
     }
 }
 
@@ -156,7 +195,7 @@ impl<K: Object> IntoFuture for Write<K> {
     type IntoFuture = Call<Arc<K>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        detach(&self.scope.clone(), self.run())
+        self.start().unwrap_or_else(|error| Call::ready(Err(error)))
     }
 }
 

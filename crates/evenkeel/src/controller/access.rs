@@ -1,6 +1,6 @@
 use crate::{
-    cache::watch::check_namespaces,
     client::opaque_debug,
+    cluster::watch::check_namespaces,
     model::{Error, Kind, Object, Result, key::check_segment},
 };
 use std::{collections::BTreeSet, marker::PhantomData};
@@ -27,7 +27,7 @@ pub(crate) enum Mode {
 
 /// An [`Access`], checked and without its type.
 #[derive(Clone)]
-pub(crate) struct Use {
+pub(crate) struct CheckedAccess {
     pub kind: Kind,
     pub mode: Mode,
     pub namespaces: Option<BTreeSet<String>>,
@@ -78,7 +78,7 @@ impl<T: Object> Access<T> {
         self
     }
 
-    pub(crate) fn declare(self) -> Result<Use> {
+    pub(crate) fn check(self) -> Result<CheckedAccess> {
         let kind = Kind::resolve::<T>(self.kind.as_ref())?;
         check_namespaces(&kind, self.namespaces.as_ref())?;
         if let Mode::Subresource { name, verbs } = &self.mode {
@@ -87,7 +87,7 @@ impl<T: Object> Access<T> {
                 return Err(Error::misuse(format!("the subresource {name:?} of {kind} needs at least one verb")));
             }
         }
-        Ok(Use { kind, mode: self.mode, namespaces: self.namespaces, metadata_only: T::metadata_api() })
+        Ok(CheckedAccess { kind, mode: self.mode, namespaces: self.namespaces, metadata_only: T::metadata_api() })
     }
 }
 

@@ -1,9 +1,12 @@
 //! Status conditions, as the Kubernetes API conventions describe them.
 
 pub use crate::model::upstream::k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use crate::model::{
-    error::clip,
-    upstream::{jiff::Timestamp, meta::Time},
+use crate::{
+    env,
+    model::{
+        error::clip,
+        upstream::{jiff::Timestamp, meta::Time},
+    },
 };
 
 /// The limit in the conventions' schema.
@@ -47,7 +50,7 @@ impl Conditions {
         let status = status.into().map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let unchanged = self.previous.iter().find(|condition| condition.type_ == type_ && condition.status == status);
         // The server keeps whole seconds.
-        let now = || Time(Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default());
+        let now = || Time(Timestamp::from_second(env::wall_clock().as_second()).unwrap_or_default());
         let condition = Condition {
             type_: type_.into(),
             status: status.into(),

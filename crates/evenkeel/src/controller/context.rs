@@ -1,41 +1,52 @@
-use super::events::{Event, Recorder};
+use super::recorder::Recorder;
 use crate::{
-    client::{
-        Client,
-        journal::Journal,
-        own::{Own, Prune},
-        patch::Patch,
-        scope::Scope,
-        verbs,
-        write::Write,
-    },
+    client::{Client, own::Own, prune::Prune, run::RunState, scope::Scope, verbs, write::Write},
     model::{Key, Object, upstream::kube::core::object::HasStatus},
 };
+use evenkeel_core::{recorder::Event, write::StatusCall};
 use serde::Serialize;
 use std::{fmt, marker::PhantomData, sync::Arc};
 
 /// The client for one run of one primary.
 ///
-/// Reading is subscribing: the primary runs again when anything that this run read changes, absences included. The
-/// run's own writes do not wake it. A bare name means the primary's namespace. Only declared kinds may be touched,
+/// Reading is subscribing: the primary runs again when anything cached that this run read changes, absences included.
+/// The run's own writes do not wake it. A bare name means the primary's namespace. Only declared kinds may be touched,
 /// and calls made after the run has ended fail with [`RunEnded`](crate::ErrorKind::RunEnded).
 pub struct Context<K, S = ()> {
-    client: Client,
-    journal: Arc<Journal>,
-    recorder: Arc<Recorder>,
+    inner: AnyContext,
     state: Arc<S>,
     primary: PhantomData<fn() -> K>,
 }
 
+/// A [`Context`] without its types.
+#[derive(Clone)]
+pub(super) struct AnyContext {
+    pub client: Client,
+    pub run: Arc<RunState>,
+    pub recorder: Arc<Recorder>,
+}
+
+impl AnyContext {
+    pub fn scope(&self) -> Scope {
+        Scope { client: self.client.0.clone(), run: Some(self.run.clone()) }
+    }
+
+    pub fn event(&self, event: &Event) {
+        if let Some(primary) = self.run.journal.last_met(&self.run.journal.primary) {
+            self.recorder.record(&primary, event);
+        }
+    }
+}
+
 impl<K, S> Clone for Context<K, S> {
     fn clone(&self) -> Self {
-        Self::new(self.client.clone(), self.journal.clone(), self.recorder.clone(), self.state.clone())
+        Self::new(self.inner.clone(), self.state.clone())
     }
 }
 
 impl<K, S> Context<K, S> {
-    pub(super) fn new(client: Client, journal: Arc<Journal>, recorder: Arc<Recorder>, state: Arc<S>) -> Self {
-        Self { client, journal, recorder, state, primary: PhantomData }
+    pub(super) fn new(inner: AnyContext, state: Arc<S>) -> Self {
+        Self { inner, state, primary: PhantomData }
     }
 }
 
@@ -49,23 +60,23 @@ impl<K: Object, S> Context<K, S> {
 
     /// The primary's key.
     pub fn key(&self) -> &Key {
-        &self.journal.key
+        self.inner.run.key()
     }
 
     /// A client with this controller's caches and field manager, which outlives the run. Its reads do not subscribe,
     /// its writes wake the primary like anybody else's, and its keys need their namespaces.
     pub fn client(&self) -> &Client {
-        &self.client
+        &self.inner.client
     }
 
     /// Makes `child` exist as described, controlled by the primary. It needs a name, and takes the primary's namespace.
     pub fn own<T: Object + Serialize>(&self, child: T) -> Own<T> {
-        Own::new(self.scope(), self.journal.clone(), child)
+        Own::new(self.scope(), self.inner.run.clone(), child)
     }
 
     /// Deletes the children of this kind that this run did not try to [`own`](Self::own).
     pub fn prune<T: Object>(&self) -> Prune<T> {
-        Prune::new(self.scope(), self.journal.clone())
+        Prune::new(self.scope(), self.inner.run.clone())
     }
 
     /// Applies the primary's status, with force. Fields that this controller set before and now leaves out are
@@ -74,17 +85,20 @@ impl<K: Object, S> Context<K, S> {
     where
         K: HasStatus<Status: Serialize>,
     {
-        self.set_status_fields(status)
+        self.write_status(&status, StatusCall::Whole)
     }
 
     /// As [`set_status`](Self::set_status), from anything that serializes to the status's fields. For built-in kinds,
     /// dynamic types, and one controller's part of a shared status.
+    ///
+    /// The fields of all the calls of one run stay, and conditions are merged by type. What a run no longer sets is
+    /// gone at the latest when that run has succeeded.
     pub fn set_status_fields(&self, fields: impl Serialize) -> Write<K> {
-        #[derive(Serialize)]
-        struct Body<T> {
-            status: T,
-        }
-        self.patch(self.key(), Patch::apply(Body { status: fields })).kind(&self.journal.kind).status().force(true)
+        self.write_status(&fields, StatusCall::Part)
+    }
+
+    fn write_status(&self, status: &impl Serialize, call: StatusCall) -> Write<K> {
+        Write::set_status(self.scope(), self.key().clone(), status, call).kind(&self.inner.run.mandate.kind)
     }
 
     /// Records a Kubernetes Event on the primary. It is queued, and never fails or delays the run.
@@ -92,25 +106,19 @@ impl<K: Object, S> Context<K, S> {
     /// Equal events are merged into one with a count. For each object and reason, 25 are sent at once and then one
     /// every five minutes.
     pub fn event(&self, event: Event) {
-        if let Some(primary) = self.journal.last_seen(&self.journal.kind, self.key()) {
-            self.recorder.record(&primary, event);
-        }
-    }
-
-    pub(super) fn journal(&self) -> &Journal {
-        &self.journal
+        self.inner.event(&event);
     }
 
     fn scope(&self) -> Scope {
-        Scope { view: self.client.0.clone(), run: Some(self.journal.clone()) }
+        self.inner.scope()
     }
 }
 
 impl<K, S> fmt::Debug for Context<K, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Context")
-            .field("controller", &self.journal.controller)
-            .field("key", &self.journal.key)
+            .field("controller", &self.inner.run.mandate.controller)
+            .field("key", self.inner.run.key())
             .finish_non_exhaustive()
     }
 }

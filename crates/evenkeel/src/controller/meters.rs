@@ -1,10 +1,7 @@
 //! One controller's series. They exist at zero from the start, on a standby too.
 
-use super::{
-    outcome::Action,
-    run::{Failed, Sort},
-};
-use crate::model::metrics::{Counter, Family, Gauge, Histogram, Metrics, series};
+use crate::env::metrics::{Counter, Family, Gauge, Histogram, Metrics, series};
+use evenkeel_core::scheduler::{Ended, Ending, Load};
 use std::time::Duration;
 
 pub(super) struct Meters {
@@ -18,16 +15,16 @@ pub(super) struct Meters {
     run_time: Histogram,
     work_time: Histogram,
     pub wait_time: Histogram,
-    pub adds: Counter,
-    pub echoes: Counter,
-    pub skipped: Counter,
-    /// By lane.
-    pub depth: [Gauge; 2],
-    pub active: Gauge,
-    pub unfinished: Gauge,
-    pub longest: Gauge,
-    pub oldest_wait: Gauge,
-    pub slowed: Gauge,
+    adds: Counter,
+    echoes: Counter,
+    skipped: Counter,
+    /// Of the live lane, and of the routine one.
+    depth: [Gauge; 2],
+    active: Gauge,
+    unfinished: Gauge,
+    longest: Gauge,
+    oldest_wait: Gauge,
+    slowed: Gauge,
 }
 
 impl Meters {
@@ -66,22 +63,35 @@ impl Meters {
         }
     }
 
-    pub fn count_run(&self, result: &Result<Action, Failed>, took: Duration) {
-        self.run_time.observe(took.as_secs_f64());
-        self.work_time.observe(took.as_secs_f64());
+    pub fn count_run(&self, ending: Ending, ended: &Ended, skipped: u64) {
+        self.run_time.observe(ended.took.as_secs_f64());
+        self.work_time.observe(ended.took.as_secs_f64());
+        self.echoes.inc_by(ended.echoes);
+        self.skipped.inc_by(skipped);
         let [success, error, requeue, requeue_after] = &self.runs;
-        let counters = match result {
-            Ok(Action { delay: None }) => vec![success],
-            Ok(Action { delay: Some(Duration::ZERO) }) => vec![requeue],
-            Ok(_) => vec![requeue_after],
-            Err(Failed { sort: Sort::Overtaken, .. }) => vec![requeue, &self.retries],
-            Err(Failed { sort: Sort::Panic, .. }) => vec![error, &self.errors, &self.retries, &self.panics],
-            Err(Failed { sort: Sort::Timeout, .. }) => vec![error, &self.errors, &self.retries, &self.timeouts],
-            Err(Failed { failure, .. }) if failure.is_terminal() => vec![error, &self.errors, &self.terminal_errors],
-            Err(_) => vec![error, &self.errors, &self.retries],
+        let counters: &[&Counter] = match ending {
+            Ending::Done => &[success],
+            Ending::Requeued(Duration::ZERO) => &[requeue],
+            Ending::Requeued(_) => &[requeue_after],
+            Ending::Overtaken => &[requeue, &self.retries],
+            Ending::Failed { .. } => &[error, &self.errors, &self.retries],
+            Ending::Terminal => &[error, &self.errors, &self.terminal_errors],
+            Ending::Panicked => &[error, &self.errors, &self.retries, &self.panics],
+            Ending::TimedOut => &[error, &self.errors, &self.retries, &self.timeouts],
         };
         for counter in counters {
             counter.inc();
         }
+    }
+
+    pub fn show(&self, load: &Load) {
+        self.adds.inc_by(load.adds.saturating_sub(self.adds.get()));
+        self.active.set(load.running as f64);
+        self.unfinished.set(load.unfinished.as_secs_f64());
+        self.longest.set(load.longest_run.as_secs_f64());
+        self.oldest_wait.set(load.oldest_wait.as_secs_f64());
+        self.slowed.set(load.slowed as f64);
+        self.depth[0].set(load.queued_live as f64);
+        self.depth[1].set(load.queued_routine as f64);
     }
 }

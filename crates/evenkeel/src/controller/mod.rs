@@ -1,24 +1,22 @@
-//! Deciding when to call a reconciler, and calling it.
+//! Calling a reconciler when the core's scheduler says so.
 //!
-//! [`tracker`] knows whom a change concerns, [`queue`] who runs next and [`pace`] who must slow down. All three are
-//! state machines. [`driver`] feeds them, and [`run`] is one run.
+//! [`declare`] is what a user writes, and [`checked`] what that comes to. A [`runner`] makes one run, and the [`driver`]
+//! carries the scheduler's messages.
 
 pub(crate) mod access;
+pub(crate) mod checked;
 pub mod conditions;
 pub(crate) mod context;
 pub(crate) mod declare;
 pub(crate) mod driver;
-pub(crate) mod events;
-#[cfg(feature = "servers")]
-pub(crate) mod history;
+mod inbox;
+#[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the probes and the debug page look inside"))]
+pub(crate) mod inspector;
+mod logic;
 mod meters;
+pub(crate) mod needs;
 pub(crate) mod outcome;
-mod pace;
-pub(crate) mod plan;
-mod queue;
-pub(crate) mod run;
-mod tracker;
+mod recorder;
+pub(crate) mod run_once;
+pub(crate) mod runner;
 pub(crate) mod trigger;
-
-#[cfg(test)]
-mod simulation;

@@ -1,11 +1,13 @@
 //! Explicit reasons to run, and filters on the implicit ones.
 
-use super::access::{Access, Use};
+use super::access::{Access, CheckedAccess};
 use crate::{
-    cache::{Record, Step, memo::Decoder},
     client::opaque_debug,
+    cluster::decoder::Decoder,
+    env::Happening,
     model::{Key, Kind, Object, Result, panic::contain, upstream::kube},
 };
+use evenkeel_core::{object::Record, store::Step};
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use std::{fmt, sync::Arc};
 
@@ -16,7 +18,7 @@ use std::{fmt, sync::Arc};
 pub struct Trigger(pub(super) Origin);
 
 pub(super) enum Origin {
-    Kind(Result<Use>, Arc<Mapper>),
+    Kind(Result<CheckedAccess>, Arc<Mapper>),
     Stream(BoxStream<'static, Key>),
 }
 
@@ -43,6 +45,7 @@ impl Trigger {
     }
 
     /// Runs the primary of each key that the stream yields. It is polled while the controller runs, and may end.
+    /// One that panics has ended.
     pub fn stream(keys: impl Stream<Item = Key> + Send + 'static) -> Self {
         Self(Origin::Stream(keys.boxed()))
     }
@@ -67,14 +70,14 @@ impl<T: Object> From<Mapping<T>> for Trigger {
         let mapper = move |decoder: &Decoder, step: &Step| {
             let read = |record: Option<&Record>| record.map(|record| decoder.read::<T>(record)).transpose().ok();
             let (before, after) = (read(step.before.as_deref())?, read(step.after.as_deref())?);
-            guarded("a trigger", &step.key, || {
+            guarded(decoder, "a trigger", &step.key, || {
                 match when.as_ref().is_none_or(|when| when(before.as_deref(), after.as_deref())) {
                     true => before.iter().chain(&after).flat_map(|object| map(object)).collect(),
                     false => Vec::new(),
                 }
             })
         };
-        Self(Origin::Kind(access.declare(), Arc::new(mapper)))
+        Self(Origin::Kind(access.check(), Arc::new(mapper)))
     }
 }
 
@@ -101,7 +104,7 @@ impl Filter {
     pub fn new<T: Object>(changed: impl Fn(&T, &T) -> bool + Send + Sync + 'static) -> Self {
         let test = move |decoder: &Decoder, before: &Record, after: &Record| {
             let (old, new) = (decoder.read::<T>(before).ok()?, decoder.read::<T>(after).ok()?);
-            guarded("`wake_when`", &after.key, || changed(&old, &new))
+            guarded(decoder, "`wake_when`", &after.key, || changed(&old, &new))
         };
         Self { kind: Kind::resolve::<T>(None).ok(), needs_body: !T::metadata_api(), test: Arc::new(test) }
     }
@@ -121,8 +124,9 @@ impl Filter {
     }
 }
 
-fn guarded<T>(what: &str, key: &Key, function: impl FnOnce() -> T) -> Option<T> {
-    contain(function).inspect_err(|panic| tracing::error!("{what} panicked on {key}: {panic}")).ok()
+fn guarded<T>(decoder: &Decoder, code: &str, key: &Key, function: impl FnOnce() -> T) -> Option<T> {
+    let report = |message: &String| decoder.telemetry.emit(Happening::Panic { code, object: Some(key), message });
+    contain(function).inspect_err(report).ok()
 }
 
 /// A filter for [`Controller::wake_when`](crate::Controller::wake_when) that passes changes to the spec.

@@ -1,4 +1,4 @@
-use super::Result;
+use evenkeel_core::model::Result;
 use futures_util::future::BoxFuture;
 use std::{
     fmt,

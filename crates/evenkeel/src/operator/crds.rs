@@ -1,10 +1,9 @@
 //! `--install-crds`.
 
 use crate::{
-    client::{
-        connection::Connection,
-        named::{Named, persist},
-    },
+    client::{named::Named, persist::persist},
+    cluster::Connection,
+    env,
     model::{Error, ErrorKind, Kind, Result, upstream::CustomResourceDefinition},
 };
 use serde_json::Value;
@@ -29,13 +28,13 @@ pub(super) async fn install(connection: &Arc<Connection>, manager: &str, crd: &V
             if find("Established", "True").is_some() {
                 return Ok(());
             }
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            env::sleep(Duration::from_millis(50)).await;
             let gone =
                 || Error::new(ErrorKind::Conflict, format!("the CRD {name} was deleted while it was being installed"));
             stored = named.get().await?.ok_or_else(gone)?;
         }
     };
-    persist(connection.sync_timeout, attempt).await?;
+    persist(connection, attempt).await?;
     tracing::info!("installed the CRD {name}");
     Ok(())
 }

@@ -1,23 +1,19 @@
-use super::{
-    handle::{Exposition, Handle},
-    launch::launch,
-    options::Options,
-    task::Task,
-};
+use super::{handle::Handle, process::Exposition, task::Task};
 #[cfg(feature = "servers")]
 use crate::webhook::{
     admission::{Admission, AnyAdmission},
     conversion::{Converter, Versions},
 };
 use crate::{
-    cache::watch::{Declared, Watch},
+    cluster::watch::{CheckedWatch, Watch},
     controller::{
-        access::{Access, Use},
-        declare::{AnyController, Controller},
+        access::{Access, CheckedAccess},
+        checked::AnyController,
+        declare::Controller,
         outcome::Failure,
     },
     model::{
-        Call, Object, Result,
+        Object, Result,
         upstream::{CustomResourceDefinition, api::rbac::v1::PolicyRule, kube::CustomResourceExt},
     },
 };
@@ -32,8 +28,8 @@ use std::fmt;
 pub struct Operator {
     pub(super) name: String,
     pub(super) crds: Vec<CustomResourceDefinition>,
-    pub(super) watches: Vec<Result<Declared>>,
-    pub(super) uses: Vec<Result<Use>>,
+    pub(super) watches: Vec<Result<CheckedWatch>>,
+    pub(super) uses: Vec<Result<CheckedAccess>>,
     pub(super) rules: Vec<PolicyRule>,
     pub(super) controllers: Vec<AnyController>,
     pub(super) tasks: Vec<Task>,
@@ -83,13 +79,13 @@ impl Operator {
     /// Caches `T` in this way for the tasks, the webhooks, and each controller that reads it and has no `Watch` of its
     /// own.
     pub fn cache<T: Object>(mut self, watch: Watch<T>) -> Self {
-        self.watches.push(watch.declare());
+        self.watches.push(watch.check());
         self
     }
 
     /// Declares a use of a kind by the tasks and webhooks, which gives its RBAC rules and, if it reads, its cache.
     pub fn uses<T: Object>(mut self, access: Access<T>) -> Self {
-        self.uses.push(access.declare());
+        self.uses.push(access.check());
         self
     }
 
@@ -133,14 +129,6 @@ impl Operator {
         self.tasks.push(Task::new(name.into(), false, task));
         self
     }
-
-    /// Starts the operator inside another program, on the current tokio runtime.
-    ///
-    /// It handles no signals, installs no logger, and serves nothing that `options` does not ask for. The call returns
-    /// once the servers listen, without having contacted the cluster; see [`Handle::ready`].
-    pub fn start(self, options: Options) -> Call<Handle> {
-        Call::new(launch(self, options))
-    }
 }
 
 #[cfg(feature = "servers")]
@@ -165,14 +153,6 @@ impl Operator {
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<std::ffi::OsString>>) -> Self {
         self.args = Some(args.into_iter().map(Into::into).collect());
         self
-    }
-
-    /// Is the whole program: parses the flags, logs to standard error unless there is a logger already, and runs until
-    /// SIGTERM or Ctrl-C. A second signal ends the process at once. `--help` lists the flags and the subcommands.
-    ///
-    /// The status is 0 after a signal, 1 after a failure, and 2 for a wrong call.
-    pub fn main(self) -> impl Future<Output = std::process::ExitCode> + Send + 'static {
-        super::cli::main(self)
     }
 }
 

@@ -251,6 +251,8 @@ mod tests {
             "# HELP a_total \"é\\\n# TYPE a_total counter\na_total { b = \"é\\\"\", } 1 1798273981005".as_bytes(),
             b"# UNIT a_s s\n{\"a.b\",c=\"d\"} +Inf 1.5 # {e=\"f\"} 1 2\n# EOF\n",
         ];
-        crate::model::seeds::fuzz(&samples, |bytes| super::append(&mut String::new(), &String::from_utf8_lossy(bytes)));
+        evenkeel_core::testing::seeds::fuzz(&samples, |bytes| {
+            super::append(&mut String::new(), &String::from_utf8_lossy(bytes))
+        });
     }
 }

@@ -1,11 +1,7 @@
-#[cfg(feature = "servers")]
-use super::options::Addresses;
+use super::process::{Process, Stage};
 use crate::{
-    client::{
-        Client,
-        connection::{Connection, Fence, View},
-    },
-    model::{Call, Error, ErrorKind, Result, metrics::series, panic::contain},
+    client::Client,
+    model::{Call, Error, ErrorKind, Result},
 };
 use std::{
     fmt,
@@ -14,8 +10,6 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 /// A running [`Operator`](crate::Operator).
 ///
@@ -25,54 +19,6 @@ pub struct Handle {
     pub(super) process: Arc<Process>,
     client: Client,
     heeds_stop: Arc<AtomicBool>,
-}
-
-/// Encodes some of the user's metrics.
-pub(super) type Exposition = Box<dyn Fn() -> String + Send + Sync>;
-
-/// What all the parts of a running operator share.
-pub(super) struct Process {
-    pub name: String,
-    pub connection: Arc<Connection>,
-    /// Each controller's, and that of the tasks and webhooks.
-    pub views: Vec<Arc<View>>,
-    /// `None` without an election.
-    pub fence: Option<Arc<Fence>>,
-    pub expositions: Vec<Exposition>,
-    pub runtime: tokio::runtime::Handle,
-    pub stop: CancellationToken,
-    pub phase: watch::Sender<Phase>,
-    #[cfg(feature = "servers")]
-    pub addresses: Addresses,
-}
-
-#[derive(Clone)]
-pub(super) enum Phase {
-    Starting,
-    Started,
-    Ended(Result<()>),
-}
-
-impl Process {
-    pub fn metrics(&self) -> String {
-        self.connection.caches().iter().for_each(|cache| drop(cache.status()));
-        let tasks = series(&self.connection.transport.metrics.tasks, &[("name", &self.name)]);
-        tasks.set((self.runtime.metrics().num_alive_tasks() + self.connection.feeder.tasks()) as f64);
-        let mut text = String::new();
-        for exposition in &self.expositions {
-            match contain(exposition) {
-                Ok(own) => super::exposition::append(&mut text, &own),
-                Err(panic) => tracing::error!("the function that was given to `Operator::metrics` panicked: {panic}"),
-            }
-        }
-        // Writing to a string cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &self.connection.transport.metrics.registry);
-        text
-    }
-
-    pub fn is_leader(&self) -> bool {
-        self.fence.as_ref().is_none_or(|fence| fence.check().is_ok())
-    }
 }
 
 impl Handle {
@@ -93,10 +39,10 @@ impl Handle {
     /// Waits until the CRDs are installed, the webhooks are registered and every cache has synced. It does not wait for
     /// the Lease. It fails if the operator ends first.
     pub fn ready(&self) -> Call<()> {
-        self.wait(|phase| match phase {
-            Phase::Starting => None,
-            Phase::Started => Some(Ok(())),
-            Phase::Ended(result) => {
+        self.wait(|stage| match stage {
+            Stage::Starting => None,
+            Stage::Started => Some(Ok(())),
+            Stage::Ended(result) => {
                 Some(result.clone().and(Err(Error::new(ErrorKind::NotSynced, "the operator has been stopped"))))
             }
         })
@@ -126,16 +72,16 @@ impl Handle {
 
     /// Waits until the operator has ended, and returns the failure that ended it, if one did.
     pub fn join(&self) -> Call<()> {
-        self.wait(|phase| if let Phase::Ended(result) = phase { Some(result.clone()) } else { None })
+        self.wait(|stage| if let Stage::Ended(result) = stage { Some(result.clone()) } else { None })
     }
 
-    fn wait(&self, outcome: fn(&Phase) -> Option<Result<()>>) -> Call<()> {
+    fn wait(&self, outcome: fn(&Stage) -> Option<Result<()>>) -> Call<()> {
         let process = self.process.clone();
         Call::new(async move {
             // The sender lives in the process, which this holds.
-            let mut phases = process.phase.subscribe();
-            let phase = phases.wait_for(|phase| outcome(phase).is_some()).await;
-            phase.ok().and_then(|phase| outcome(&phase)).unwrap_or(Ok(()))
+            let mut stages = process.stage.subscribe();
+            let stage = stages.wait_for(|stage| outcome(stage).is_some()).await;
+            stage.ok().and_then(|stage| outcome(&stage)).unwrap_or(Ok(()))
         })
     }
 }

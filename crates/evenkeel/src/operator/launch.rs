@@ -1,82 +1,100 @@
 //! From declarations to running parts. Nothing here contacts the cluster.
 
 use super::{
+    campaign::Campaign,
+    checked::CheckedOperator,
     declare::Operator,
-    design::Design,
-    election::Campaign,
-    handle::{Handle, Phase, Process},
+    handle::Handle,
     life::Life,
     options::Options,
+    process::{Process, Stage},
+    supervisor::Supervisor,
 };
 #[cfg(feature = "servers")]
-use super::{page::Page, servers::Servers};
-use crate::{
-    client::{
-        Client,
-        connection::{Connection, Fence, View},
-    },
-    controller::{driver::Driver, run::Runner},
-    model::{Key, Result},
+use super::{
+    page::{History, Page},
+    servers::Servers,
 };
+use crate::{
+    client::{Client, state::ClientState},
+    cluster::Connection,
+    env::{self, Telemetry},
+    model::{Call, Key, Result},
+};
+use evenkeel_core::election::Fence;
 use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub(super) async fn launch(operator: Operator, options: Options) -> Result<Handle> {
-    let design = Design::new(operator, &options)?;
-    let connection = Connection::open(options.source.clone(), options.request_timeout, options.sync_timeout).await?;
-    let home =
-        options.install_namespace.clone().unwrap_or_else(|| connection.transport.kube().default_namespace().into());
+impl Operator {
+    /// Starts the operator inside another program, on the current tokio runtime.
+    ///
+    /// It handles no signals, installs no logger, and serves nothing that `options` does not ask for. The call returns
+    /// once the servers listen, without having contacted the cluster; see [`Handle::ready`].
+    pub fn start(self, options: Options) -> Call<Handle> {
+        Call::new(async move {
+            let life = launch(self, options).await?;
+            let handle = Handle::new(&life.process, life.process.client.clone());
+            env::spawn(life.run());
+            Ok(handle)
+        })
+    }
+}
+
+pub(super) async fn launch(operator: Operator, options: Options) -> Result<Life> {
+    let operator = CheckedOperator::new(operator, &options)?;
+    let telemetry = Telemetry::default();
     #[cfg(feature = "servers")]
-    let mut servers = Servers::bind(&design, &options, &connection, &home)?;
+    let history = options.serving.addresses.debug.map(|_| Arc::<History>::default());
+    #[cfg(feature = "servers")]
+    let telemetry = Telemetry { observers: history.iter().map(|history| history.clone() as _).collect(), ..telemetry };
+    let connection = Connection::open(options.connecting.clone(), telemetry).await?;
+    let home = options.install_namespace.as_deref().unwrap_or(connection.transport.default_namespace());
+    #[cfg(feature = "servers")]
+    let mut servers = Servers::bind(&operator, &options, &connection, home)?;
 
-    let fence = options.leader_elect.then(Arc::<Fence>::default);
-    let lease = Key::from_parts(options.election_namespace.as_ref().unwrap_or(&home), options.lease_name(&design.name));
-    let campaign = fence.as_ref().map(|fence| Campaign::new(&connection, lease, options.timings, fence.clone()));
-    let view = View { live_until_synced: true, ..View::new(&connection, design.name.clone(), design.plan.watches) };
-    let (client, leader_client) =
-        (Client(Arc::new(view.clone())), Client(Arc::new(View { fence: fence.clone(), ..view })));
-    let runner = |blueprint| Arc::new(Runner::new(blueprint, &connection, fence.clone()));
-    let runners: Vec<_> = design.controllers.into_iter().map(runner).collect();
-
+    let lease =
+        Key::from_parts(options.election_namespace.as_deref().unwrap_or(home), options.lease_name(&operator.name));
+    let fence = options.leader_elect.then(|| Arc::new(Fence::new(connection.id, lease)));
+    let campaign = fence.clone().map(|fence| Campaign::new(&connection, &operator.name, options.timings, fence));
+    let client_behind = |fence| {
+        let state = ClientState::new(&connection, operator.name.clone(), operator.needs.watches.clone());
+        Client(Arc::new(state.reading_live_until_synced().behind(fence)))
+    };
+    let (client, leader_client) = (client_behind(None), client_behind(fence.clone()));
     let process = Arc::new(Process {
-        name: design.name,
-        views: runners.iter().map(|runner| &runner.client).chain([&client]).map(|client| client.0.clone()).collect(),
+        name: operator.name,
         connection,
+        client,
+        controllers: Default::default(),
+        last_clients: Default::default(),
         fence,
-        expositions: design.metrics,
-        runtime: tokio::runtime::Handle::current(),
+        expositions: operator.metrics,
         stop: CancellationToken::new(),
-        phase: watch::Sender::new(Phase::Starting),
+        stage: watch::Sender::new(Stage::Starting),
         #[cfg(feature = "servers")]
         addresses: servers.addresses(),
     });
-    let drivers: Vec<_> = runners.into_iter().map(Driver::new).collect();
+
+    let mut supervisor = Supervisor::new(process.clone(), campaign.as_ref().map(|campaign| campaign.elected.clone()));
+    operator.controllers.into_iter().try_for_each(|controller| supervisor.start_controller(controller))?;
+    for task in operator.tasks {
+        let client = if task.needs_lease { &leader_client } else { &process.client };
+        supervisor.start_task(task, client.clone());
+    }
     #[cfg(feature = "servers")]
-    let drivers = {
-        let mut drivers = drivers;
-        servers.serve(&process, &client)?;
-        servers.serve_page(|| Page {
-            process: process.clone(),
-            inspectors: drivers.iter_mut().map(Driver::inspector).collect(),
-            holder: campaign.as_ref().map(Campaign::holder),
-            hosts: options.serving.debug_hosts,
-        });
-        drivers
-    };
-    let handle = Handle::new(&process, client.clone());
-    let life = Life {
+    {
+        let (holder, hosts) =
+            (campaign.as_ref().map(|campaign| campaign.holder.subscribe()), options.serving.debug_hosts);
+        servers.serve(&process, history.map(|history| Page { process: process.clone(), history, holder, hosts }))?;
+    }
+    Ok(Life {
         process,
-        client,
-        leader_client,
-        crds: options.install_crds.then_some(design.crds),
-        drivers,
-        tasks: design.tasks,
+        crds: options.install_crds.then_some(operator.crds),
+        supervisor,
         campaign,
         grace: options.grace,
         #[cfg(feature = "servers")]
         servers,
-    };
-    tokio::spawn(life.run());
-    Ok(handle)
+    })
 }

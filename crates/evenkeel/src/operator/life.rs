@@ -3,23 +3,19 @@
 #[cfg(feature = "servers")]
 use super::servers::Servers;
 use super::{
+    campaign::Campaign,
     crds,
-    election::Campaign,
-    handle::{Handle, Phase, Process},
-    task::Task,
+    process::{Process, Stage},
+    supervisor::Supervisor,
 };
 use crate::{
-    client::{Client, connection::View},
-    controller::driver::Driver,
+    env::{sleep, timeout},
     model::{Error, ErrorKind, Result, panic::contain_async},
 };
 use futures_util::future::try_join_all;
 use serde_json::Value;
 use std::{pin::pin, sync::Arc, time::Duration};
-use tokio::{
-    task::{JoinError, JoinSet},
-    time::{sleep, timeout},
-};
+use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 /// A cancelled task ends at its next `await`. One that blocks its thread is not waited for beyond this.
@@ -27,24 +23,18 @@ const CANCELLATION: Duration = Duration::from_secs(1);
 
 pub(super) struct Life {
     pub process: Arc<Process>,
-    pub client: Client,
-    /// As `client`, behind the fence.
-    pub leader_client: Client,
     /// `None` unless they are to be installed.
     pub crds: Option<Vec<Value>>,
-    pub drivers: Vec<Driver>,
-    pub tasks: Vec<Task>,
+    pub supervisor: Supervisor,
     pub campaign: Option<Campaign>,
     pub grace: Duration,
     #[cfg(feature = "servers")]
     pub servers: Servers,
 }
 
-/// What runs between start and stop. A part that fails stops the operator.
+/// What runs beside the supervisor's work. A part that fails stops the operator.
 #[derive(Default)]
 struct Parts {
-    /// Controllers and tasks, which a stop waits for.
-    work: JoinSet<Result<()>>,
     /// The wait for the caches.
     sync: JoinSet<Result<()>>,
     election: JoinSet<Result<()>>,
@@ -57,9 +47,10 @@ impl Life {
         let result = contain_async(self.live()).await.unwrap_or_else(|panic| Err(broken(panic)));
         process.stop.cancel();
         process.connection.stop_watches();
+        process.drop_controllers();
         #[cfg(feature = "servers")]
         self.servers.close().await;
-        process.phase.send_replace(Phase::Ended(result));
+        process.stage.send_replace(Stage::Ended(result));
     }
 
     async fn live(&mut self) -> Result<()> {
@@ -68,16 +59,16 @@ impl Life {
             return Ok(());
         }
         let mut parts = self.start();
-        let mut result = Ok(());
+        let (work, mut result) = (&mut self.supervisor.work, Ok(()));
         let mut deadline = pin!(async {
             stop.cancelled().await;
             sleep(self.grace).await;
         });
-        while !(stop.is_cancelled() && parts.work.is_empty()) {
+        while !(stop.is_cancelled() && work.is_empty()) {
             let (ended, lost) = tokio::select! {
                 biased;
                 Some(ended) = parts.election.join_next() => (flatten(ended), true),
-                Some(ended) = parts.work.join_next() => (flatten(ended), false),
+                Some(ended) = work.join_next() => (flatten(ended), false),
                 Some(ended) = parts.sync.join_next(), if !stop.is_cancelled() => (flatten(ended), false),
                 () = stop.cancelled(), if !stop.is_cancelled() => continue,
                 () = &mut deadline => {
@@ -94,7 +85,7 @@ impl Life {
                 }
             }
         }
-        let _ = timeout(CANCELLATION, parts.work.shutdown()).await;
+        let _ = timeout(CANCELLATION, work.shutdown()).await;
         parts.resign.cancel();
         result.and(parts.election.join_next().await.map_or(Ok(()), flatten))
     }
@@ -112,60 +103,21 @@ impl Life {
 
     fn start(&mut self) -> Parts {
         let (mut parts, process) = (Parts::default(), self.process.clone());
-        process.views.iter().for_each(|view| view.start());
+        let clients = process.clients();
+        clients.iter().for_each(|client| client.0.start());
         parts.sync.spawn(async move {
-            try_join_all(process.views.iter().map(|view| view.synced())).await?;
+            try_join_all(clients.iter().map(|client| client.0.synced())).await?;
             tracing::info!("every cache has synced");
-            process
-                .phase
-                .send_if_modified(|phase| matches!(phase, Phase::Starting).then(|| *phase = Phase::Started).is_some());
+            let start = |stage: &mut Stage| matches!(stage, Stage::Starting).then(|| *stage = Stage::Started).is_some();
+            process.stage.send_if_modified(start);
             Ok(())
         });
-
-        let turn = Turn { stop: self.process.stop.clone(), elected: self.campaign.as_ref().map(Campaign::elected) };
         if let Some(campaign) = self.campaign.take() {
-            parts.election.spawn(campaign.run(turn.stop.clone(), parts.resign.clone()));
+            let campaign = campaign.run(self.process.stop.clone(), parts.resign.clone());
+            parts.election.spawn_on(campaign, &self.process.connection.background.runtime);
         }
-        for driver in self.drivers.drain(..) {
-            let turn = turn.clone();
-            parts.work.spawn(async move {
-                if turn.comes(&driver.view()).await? {
-                    driver.run(turn.stop).await;
-                }
-                Ok(())
-            });
-        }
-        for task in self.tasks.drain(..) {
-            let client = if task.needs_lease { &self.leader_client } else { &self.client };
-            let (handle, turn) = (Handle::new(&self.process, client.clone()), turn.clone());
-            parts.work.spawn(async move {
-                if !task.needs_lease || turn.comes(&handle.client().0).await? { task.run(handle).await } else { Ok(()) }
-            });
-        }
+        self.supervisor.prepared.cancel();
         parts
-    }
-}
-
-/// The wait of a controller or a task until it may begin.
-#[derive(Clone)]
-struct Turn {
-    stop: CancellationToken,
-    elected: Option<CancellationToken>,
-}
-
-impl Turn {
-    /// `false` if the operator stops first.
-    async fn comes(&self, view: &View) -> Result<bool> {
-        let wait = async {
-            view.synced().await?;
-            if let Some(elected) = &self.elected {
-                elected.cancelled().await;
-                // The watches may not have brought the last writes of the previous leader.
-                view.resync().await?;
-            }
-            Ok(())
-        };
-        self.stop.run_until_cancelled(wait).await.transpose().map(|came| came.is_some())
     }
 }
 

@@ -1,14 +1,14 @@
 //! The whole process: start and stop order, election, servers, the command line and manifests.
 //!
-//! [`declare`] is what a user writes, and [`design`] what that comes to. [`launch`] turns it into running parts, and
+//! [`declare`] is what a user writes, and [`checked`] what that comes to. [`launch`] turns it into running parts, and
 //! [`life`] sees them through to the end.
 
+mod campaign;
+mod checked;
 #[cfg(feature = "cli")]
 mod cli;
 mod crds;
 pub(crate) mod declare;
-mod design;
-mod election;
 mod exposition;
 pub(crate) mod handle;
 mod launch;
@@ -18,6 +18,10 @@ mod manifests;
 pub(crate) mod options;
 #[cfg(feature = "servers")]
 mod page;
+mod process;
 #[cfg(feature = "servers")]
 mod servers;
+mod supervisor;
+#[cfg(test)]
+mod supervisor_tests;
 mod task;

@@ -1,12 +1,11 @@
-use super::election::Timings;
 #[cfg(feature = "servers")]
 use crate::webhook::registration::Url;
 use crate::{
-    cache::watch::check_namespace,
-    client::connection::SYNC_TIMEOUT,
+    cluster::{connection::Connecting, watch::check_namespace},
     model::{Error, Result, backoff::FOREVER, upstream::kube},
-    wire::{config::ConfigSource, transport::DEFAULT_TIMEOUT},
+    wire::config::ConfigSource,
 };
+use evenkeel_core::election::Timings;
 #[cfg(feature = "servers")]
 use std::net::SocketAddr;
 use std::{collections::BTreeSet, fmt, path::PathBuf, time::Duration};
@@ -17,7 +16,7 @@ use std::{collections::BTreeSet, fmt, path::PathBuf, time::Duration};
 #[derive(Clone)]
 #[must_use]
 pub struct Options {
-    pub(super) source: ConfigSource,
+    pub(super) connecting: Connecting,
     pub(super) namespaces: Option<BTreeSet<String>>,
     pub(super) install_namespace: Option<String>,
     pub(super) install_crds: bool,
@@ -25,8 +24,6 @@ pub struct Options {
     pub(super) election_namespace: Option<String>,
     pub(super) election_id: Option<String>,
     pub(super) timings: Timings,
-    pub(super) request_timeout: Duration,
-    pub(super) sync_timeout: Duration,
     pub(super) grace: Duration,
     #[cfg(feature = "servers")]
     pub(super) serving: Serving,
@@ -55,7 +52,7 @@ pub(super) struct Addresses {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            source: ConfigSource::default(),
+            connecting: Connecting::default(),
             namespaces: None,
             install_namespace: None,
             install_crds: false,
@@ -63,8 +60,6 @@ impl Default for Options {
             election_namespace: None,
             election_id: None,
             timings: Timings::default(),
-            request_timeout: DEFAULT_TIMEOUT,
-            sync_timeout: SYNC_TIMEOUT,
             grace: Duration::from_secs(30),
             #[cfg(feature = "servers")]
             serving: Serving::default(),
@@ -76,12 +71,18 @@ impl Options {
     /// Connects with this configuration. The default is `KUBECONFIG`, then the Pod's service account, then
     /// `~/.kube/config`.
     pub fn config(self, config: kube::Config) -> Self {
-        Self { source: ConfigSource::Given(Box::new(config)), ..self }
+        Self { connecting: Connecting { source: ConfigSource::Given(Box::new(config)), ..self.connecting }, ..self }
     }
 
     /// Connects with this file, which is read again when the server refuses its credentials.
     pub fn kubeconfig(self, path: impl Into<PathBuf>) -> Self {
-        Self { source: ConfigSource::Found { kubeconfig: Some(path.into()), context: None }, ..self }
+        Self {
+            connecting: Connecting {
+                source: ConfigSource::Found { kubeconfig: Some(path.into()), context: None },
+                ..self.connecting
+            },
+            ..self
+        }
     }
 
     /// Works in these namespaces only, wherever a declaration does not name its own.
@@ -127,12 +128,12 @@ impl Options {
 
     /// As [`ClientBuilder::request_timeout`](crate::ClientBuilder::request_timeout).
     pub fn request_timeout(self, limit: Duration) -> Self {
-        Self { request_timeout: limit, ..self }
+        Self { connecting: Connecting { request_timeout: limit, ..self.connecting }, ..self }
     }
 
     /// How long a cache, or another step of start-up, is retried before the operator fails. The default is 2 minutes.
     pub fn cache_sync_timeout(self, limit: Duration) -> Self {
-        Self { sync_timeout: limit, ..self }
+        Self { connecting: Connecting { sync_timeout: limit, ..self.connecting }, ..self }
     }
 
     /// How long a stop waits for runs and tasks before it cancels them. The default is 30 s.
@@ -151,7 +152,7 @@ impl Options {
         let mut names = self.namespaces.iter().flatten().chain(&self.install_namespace).chain(&self.election_namespace);
         names.try_for_each(|name| check_namespace(name))?;
         self.election_id.as_deref().map_or(Ok(()), check_lease_name)?;
-        if self.sync_timeout.is_zero() {
+        if self.connecting.sync_timeout.is_zero() {
             return Err(Error::config("a cache sync timeout of 0 would never start; give it one such as 2m"));
         }
         #[cfg(feature = "servers")]

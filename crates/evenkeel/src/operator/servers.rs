@@ -1,13 +1,13 @@
 //! The probes, the metrics, the webhooks and the debug page.
 
 use super::{
-    design::Design,
-    handle::{Phase, Process},
+    checked::CheckedOperator,
     options::{Addresses, Options},
     page::Page,
+    process::{Process, Stage},
 };
 use crate::{
-    client::{Client, connection::Connection},
+    cluster::Connection,
     model::Result,
     webhook::{
         Webhooks,
@@ -16,7 +16,10 @@ use crate::{
         routes::Routes,
         upkeep::Upkeep,
     },
-    wire::server::{Request, Response, Server, respond, text},
+    wire::{
+        response::{Response, respond, text},
+        server::{Request, Server},
+    },
 };
 use http::StatusCode;
 use serde_json::Value;
@@ -41,16 +44,25 @@ pub(super) struct Servers {
 }
 
 impl Servers {
-    pub fn bind(design: &Design, options: &Options, connection: &Arc<Connection>, home: &str) -> Result<Self> {
+    pub fn bind(
+        operator: &CheckedOperator,
+        options: &Options,
+        connection: &Arc<Connection>,
+        home: &str,
+    ) -> Result<Self> {
         let bind = |what, address: Option<SocketAddr>| address.map(|address| Server::bind(what, address)).transpose();
-        let (serving, webhooks, certificate) = (&options.serving, design.webhooks.clone(), Arc::default());
+        let (serving, webhooks, certificate) = (&options.serving, operator.webhooks.clone(), Arc::default());
         let webhook_address = serving.addresses.webhooks.filter(|_| !webhooks.is_empty());
         if webhook_address.is_none() && !webhooks.is_empty() {
             tracing::warn!("the webhook server is off, so this process does not serve the operator's webhooks");
         }
         let files = serving.cert_path.as_ref().filter(|_| webhook_address.is_some());
         let files = files.map(|directory| Files::load(directory, &certificate)).transpose()?;
-        let probes = bind("health-probe", serving.addresses.probes)?;
+        let probes = {
+            // They are served on evenkeel's own thread, so that runs that block do not have the Pod killed.
+            let _background = connection.background.runtime.enter();
+            bind("health-probe", serving.addresses.probes)?
+        };
         let webhook_server = bind("webhook", webhook_address)?;
         let metrics = bind("metrics", serving.addresses.metrics)?;
 
@@ -58,7 +70,7 @@ impl Servers {
         let url = serving.url.clone().transpose()?;
         let endpoint = url.map_or_else(|| Endpoint::Service(home.into()), |url| Endpoint::Url(url.or_port(port)));
         let registration =
-            Registration { operator: design.name.clone(), endpoint, namespaces: options.namespaces.clone() };
+            Registration { operator: operator.name.clone(), endpoint, namespaces: options.namespaces.clone() };
         let upkeep = webhook_server.is_some().then(|| {
             let own_ca = (home, serving.ca_lifetime.unwrap_or(CA_LIFETIME));
             Upkeep::new(connection, (webhooks.clone(), registration.clone()), (certificate.clone(), files), own_ca)
@@ -86,17 +98,16 @@ impl Servers {
         }
     }
 
-    pub fn serve(&mut self, process: &Arc<Process>, client: &Client) -> Result<()> {
+    pub fn serve(&mut self, process: &Arc<Process>, page: Option<Page>) -> Result<()> {
         let [(others, close), (probes, close_probes)] = &mut self.running;
         if let Some(server) = self.probes.take() {
-            let (process, certificate) =
+            let (probed, certificate) =
                 (process.clone(), self.webhook_server.as_ref().map(|_| self.certificate.clone()));
-            probes.spawn(server.serve(None, close_probes.clone(), move |request| {
-                ready(probe(&request, &process, certificate.as_deref()))
-            }));
+            let answer = move |request| ready(probe(&request, &probed, certificate.as_deref()));
+            probes.spawn_on(server.serve(None, close_probes.clone(), answer), &process.connection.background.runtime);
         }
         if let Some(server) = self.webhook_server.take() {
-            let routes = Routes::new(self.webhooks.clone(), client.clone());
+            let routes = Routes::new(self.webhooks.clone(), process.client.clone());
             others.spawn(server.serve(Some(self.certificate.acceptor()?), close.clone(), move |request| {
                 routes.clone().answer(request)
             }));
@@ -110,15 +121,10 @@ impl Servers {
                 })
             }));
         }
-        Ok(())
-    }
-
-    /// `page` is called only if the page is on, since controllers then keep a history.
-    pub fn serve_page(&mut self, page: impl FnOnce() -> Page) {
-        if let Some(server) = self.debug.take() {
-            let (page, (others, close)) = (Arc::new(page()), &mut self.running[0]);
+        if let Some((server, page)) = self.debug.take().zip(page.map(Arc::new)) {
             others.spawn(server.serve(None, close.clone(), move |request| page.clone().answer(request)));
         }
+        Ok(())
     }
 
     /// Gets the webhooks a certificate and keeps it trusted. Returns the CRDs that have conversions.
@@ -155,10 +161,10 @@ fn probe(request: &Request, process: &Process, certificate: Option<&Certificate>
         // A Service calls only ready Pods, and the caches may be waiting for this very webhook.
         ("/readyz", Some(certificate)) if certificate.is_set() => BTreeSet::new(),
         ("/readyz", Some(_)) => ["the webhook server has no certificate yet".into()].into(),
-        ("/readyz", None) if matches!(*process.phase.borrow(), Phase::Started) => BTreeSet::new(),
+        ("/readyz", None) if matches!(*process.stage.borrow(), Stage::Started) => BTreeSet::new(),
         ("/readyz", None) => {
-            let required = process.views.iter().flat_map(|view| &view.caches).filter(|bound| !bound.watch.optional);
-            let unsynced = required.filter_map(|bound| bound.cache.unsynced()).map(|error| error.to_string());
+            let clients = process.clients();
+            let unsynced = clients.iter().flat_map(|client| client.0.obstacles()).map(|error| error.to_string());
             unsynced.chain(["the operator is starting".into()]).collect()
         }
         _ => return text(StatusCode::NOT_FOUND, "see /healthz and /readyz"),

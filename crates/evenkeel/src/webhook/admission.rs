@@ -128,7 +128,8 @@ impl<K: Object> Admission<K> {
         let Self { name, mutating, kind, operations, labels, namespace_labels, fail_open, timeout, handler, .. } = self;
         let context = format!("in the webhook {name:?}");
         let checked = || {
-            let (kind, labels, namespace_labels) = (Kind::resolve::<K>(kind.as_ref())?, labels.0?, namespace_labels.0?);
+            let (kind, labels, namespace_labels) =
+                (Kind::resolve::<K>(kind.as_ref())?, labels.into_selector()?, namespace_labels.into_selector()?);
             let mut tests = labels.requirements().chain(namespace_labels.requirements()).map(|required| &required.test);
             let fault = if !is_dns_label(&name) {
                 Some("its name must be at most 63 of a-z, 0-9 and '-'")

@@ -6,10 +6,7 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use serde::{Deserialize, de::DeserializeOwned};
 use std::{sync::Arc, time::Duration};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
-};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// For all the requests that are being read or answered, in bytes as they arrive.
 const ROOM: usize = 256 << 20;
@@ -90,7 +87,7 @@ impl Room {
             Ok((bytes, share))
         };
         let late = format!("the request did not arrive within {SLOWEST_BODY:?}");
-        timeout(SLOWEST_BODY, receive).await.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, late))?
+        crate::env::timeout(SLOWEST_BODY, receive).await.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, late))?
     }
 
     fn take(&self, bytes: usize) -> Result<Share, Refusal> {

@@ -156,7 +156,7 @@ impl Files {
     /// Returns once a new pair is being served.
     pub async fn changed(&mut self) {
         loop {
-            tokio::time::sleep(RELOAD_PERIOD).await;
+            crate::env::sleep(RELOAD_PERIOD).await;
             if self.refresh() {
                 return;
             }

@@ -12,8 +12,8 @@ use crate::{
             kube::{CustomResourceExt, core::crd::merge_crds},
         },
     },
-    wire::decode::json_fault,
 };
+use evenkeel_core::object::decode::json_fault;
 use serde::Serialize;
 use serde_json::{Value, json};
 

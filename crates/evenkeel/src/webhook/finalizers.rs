@@ -4,12 +4,15 @@
 use super::question::Question;
 use crate::{
     client::Client,
+    env,
     model::upstream::{api::authentication::v1::SelfSubjectReview, kube::Api},
 };
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
-use std::{collections::BTreeMap, time::Duration};
-use tokio::time::Instant;
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 /// Credentials that are read again may be another user's.
 const USERNAME_LIFE: Duration = Duration::from_secs(60);
@@ -81,14 +84,14 @@ impl Identity {
 
     async fn username(&self) -> Result<String, String> {
         let known = self.username.lock().clone();
-        if let Some((name, _)) = known.filter(|(_, learnt)| learnt.elapsed() < USERNAME_LIFE) {
+        if let Some((name, _)) = known.filter(|(_, learnt)| env::now() - *learnt < USERNAME_LIFE) {
             return Ok(name);
         }
         // Every authenticated user may ask this, and nothing is stored.
         let api = Api::<SelfSubjectReview>::all(self.client.kube());
         let review = api.create(&Default::default(), &Default::default()).await.map_err(|error| error.to_string())?;
         let name = review.status.and_then(|status| status.user_info?.username).ok_or("it names no user")?;
-        *self.username.lock() = Some((name.clone(), Instant::now()));
+        *self.username.lock() = Some((name.clone(), env::now()));
         Ok(name)
     }
 }

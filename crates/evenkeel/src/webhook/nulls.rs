@@ -36,22 +36,3 @@ fn drop_echoed(json: &mut Value, echo: &Value, original: &Value) {
         _ => {}
     }
 }
-
-/// Puts the nulls of `wanted` into `edited`, which has the same shape but for the fields that a type lacks.
-pub(super) fn restore(edited: &mut Value, wanted: &Value) {
-    match (edited, wanted) {
-        (Value::Object(edited), Value::Object(wanted)) => {
-            for (name, value) in wanted {
-                match edited.get_mut(name) {
-                    Some(member) => restore(member, value),
-                    None if value.is_null() => drop(edited.insert(name.clone(), Value::Null)),
-                    None => {}
-                }
-            }
-        }
-        (Value::Array(edited), Value::Array(wanted)) if edited.len() == wanted.len() => {
-            edited.iter_mut().zip(wanted).for_each(|(item, wanted)| restore(item, wanted));
-        }
-        _ => {}
-    }
-}

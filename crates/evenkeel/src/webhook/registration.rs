@@ -1,18 +1,16 @@
 //! The objects that tell the API server about the webhooks.
 
 use super::{admission::AnyAdmission, converter::Converter, declared::Webhooks};
-use crate::{
-    model::{
-        Error, Kind, Result, Selector,
-        labels::Test,
-        upstream::{
-            CustomResourceDefinition,
-            api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
-        },
+use crate::model::{
+    Error, Kind, Result, Selector,
+    labels::Test,
+    upstream::{
+        CustomResourceDefinition,
+        api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     },
-    wire::decode,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
+use evenkeel_core::object::decode;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 

@@ -1,15 +1,15 @@
 //! What an admission webhook is given, and what it answers.
 
-use super::{nulls, question::Question};
+use super::question::Question;
 use crate::{
     client::{Client, opaque_debug},
     model::{
-        Error, Kind, Object, Result, error::clip, json::rebase, kind::type_name, panic::contain,
+        Error, Kind, Object, Result, error::clip, kind::type_name, panic::contain, rebase::rebase,
         upstream::api::authentication::v1::UserInfo,
     },
-    wire::decode::json_fault,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
+use evenkeel_core::{object::decode::json_fault, write::to_sparse_json};
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 use std::fmt;
@@ -113,10 +113,8 @@ impl<K: Object> Review<K> {
     {
         let unwritable = |error| Error::invalid(format!("the edit cannot be written as JSON: {error}"));
         let whole: Value = serde_json::from_str(self.raw.get()).map_err(unwritable)?;
-        let before = nulls::to_json(&self.object, &Value::Null).map_err(unwritable)?;
-        let after = nulls::to_json(changed, &Value::Null).map_err(unwritable)?;
-        let mut edited = rebase(&whole, &before, &after);
-        nulls::restore(&mut edited, &after);
+        let edited = rebase(&whole, &to_sparse_json(&self.object)?, &to_sparse_json(changed)?)
+            .map_err(|unsure| Error::invalid(format!("the edit is refused: {unsure}")))?;
         let operations = json_patch::diff(&whole, &edited);
         (!operations.is_empty()).then(|| serde_json::to_vec(&operations)).transpose().map_err(unwritable)
     }

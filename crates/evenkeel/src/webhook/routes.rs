@@ -10,12 +10,12 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{
-        HashMap,
-        error::clip,
+    env::{
+        self, Telemetry,
         metrics::{Gauge, Histogram, Metrics, series},
-        panic::contain,
+        timeout,
     },
+    model::{HashMap, error::clip, panic::contain_async},
     wire::{
         request::JSON,
         response::{Response, respond, text},
@@ -23,13 +23,11 @@ use crate::{
     },
 };
 use http::StatusCode;
-use std::sync::{Arc, OnceLock};
-use tokio::{
-    runtime,
-    time::{Instant, timeout},
+use std::{
+    sync::{Arc, OnceLock},
+    time::Instant,
 };
 use tokio_util::sync::CancellationToken;
-use tracing::{Dispatch, dispatcher};
 
 /// The API server takes objects of up to 3 MiB, and an update brings two.
 const LARGEST_ADMISSION: usize = 8 << 20;
@@ -52,14 +50,15 @@ pub(crate) struct Routes {
     webhooks: Arc<Webhooks>,
     by_path: HashMap<String, Route>,
     client: Client,
-    metrics: Arc<Metrics>,
+    telemetry: Arc<Telemetry>,
     identity: Identity,
     room: Room,
 }
 
 impl Routes {
     pub fn new(webhooks: Arc<Webhooks>, client: Client) -> Arc<Self> {
-        let metrics = client.0.connection.transport.metrics.clone();
+        let telemetry = client.0.connection.transport.telemetry.clone();
+        let metrics = &telemetry.metrics;
         let admissions = webhooks.admissions.iter().enumerate().map(|(at, hook)| (hook.path(), Hook::Admission(at)));
         let conversions = webhooks.conversions.iter().enumerate().map(|(at, hook)| (hook.path(), Hook::Conversion(at)));
         let route = |(path, hook): (String, Hook)| {
@@ -77,7 +76,7 @@ impl Routes {
             webhooks,
             identity: Identity::new(client.clone()),
             client,
-            metrics,
+            telemetry,
             room: Room::new(),
         })
     }
@@ -88,7 +87,7 @@ impl Routes {
             tracing::warn!(webhook = clip(request.uri().path().to_owned(), 200), "{reason}");
             return text(StatusCode::NOT_FOUND, reason);
         };
-        let call = Call::begin(path, route, &self.metrics);
+        let call = Call::begin(path, route, &self.telemetry.metrics);
         let review = match route.hook {
             Hook::Admission(at) => self.admit(at, request, call.subject.clone()).await,
             Hook::Conversion(at) => self.convert(at, request).await,
@@ -98,14 +97,14 @@ impl Routes {
 
     async fn admit(self: &Arc<Self>, at: usize, request: Request, subject: Subject) -> Result<String, Refusal> {
         let (body, share) = self.room.receive(request, LARGEST_ADMISSION).await?;
-        let (routes, runtime, over) = (self.clone(), runtime::Handle::current(), CancellationToken::new());
+        let (routes, over) = (self.clone(), CancellationToken::new());
         let _cancel_handler = over.clone().drop_guard();
-        let work = off_the_workers(move || {
+        let work = off_the_workers(async move {
             let _share = share;
             let question: Question = parse(body)?;
             subject.get_or_init(|| question.subject());
             let (hook, uid) = (&routes.webhooks.admissions[at], question.uid.clone());
-            let verdict = runtime.block_on(over.run_until_cancelled(routes.judge(hook, question)));
+            let verdict = over.run_until_cancelled(routes.judge(hook, question)).await;
             let verdict = verdict.ok_or_else(|| failed("it was cancelled"))?.map_err(failed)?;
             let response = verdict.into_response(&uid, hook.mutating).map_err(|error| failed(error.to_string()))?;
             Ok(review("admission.k8s.io/v1", "AdmissionReview", response))
@@ -137,7 +136,7 @@ impl Routes {
     async fn convert(&self, at: usize, request: Request) -> Result<String, Refusal> {
         let (body, share) = self.room.receive(request, LARGEST_CONVERSION).await?;
         let webhooks = self.webhooks.clone();
-        let work = move || {
+        let work = async move {
             // The work goes on if the caller hangs up, so it holds the share.
             let _share = share;
             let response = webhooks.conversions[at].answer(parse(body)?);
@@ -148,9 +147,10 @@ impl Routes {
 }
 
 /// Runs the user's code on a thread that it may block, without holding up other calls, reconcilers or probes.
-async fn off_the_workers(work: impl FnOnce() -> Result<String, Refusal> + Send + 'static) -> Result<String, Refusal> {
-    let logs = dispatcher::get_default(Dispatch::clone);
-    let outcome = tokio::task::spawn_blocking(move || dispatcher::with_default(&logs, || contain(work))).await;
+async fn off_the_workers(
+    work: impl Future<Output = Result<String, Refusal>> + Send + 'static,
+) -> Result<String, Refusal> {
+    let outcome = env::spawn_isolated(contain_async(work)).await;
     outcome.map_err(|error| failed(error.to_string()))?.map_err(|panic| failed(format!("it panicked: {panic}")))?
 }
 
@@ -178,7 +178,7 @@ struct Call<'a> {
 impl<'a> Call<'a> {
     fn begin(path: &'a str, route: &'a Route, metrics: &'a Metrics) -> Self {
         route.in_flight.inc();
-        Self { path, route, metrics, began: Instant::now(), subject: Subject::default(), answer: None }
+        Self { path, route, metrics, began: env::now(), subject: Subject::default(), answer: None }
     }
 
     fn end(mut self, review: Result<String, Refusal>) -> Response {
@@ -201,7 +201,7 @@ impl<'a> Call<'a> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        let spent = self.began.elapsed();
+        let spent = env::now() - self.began;
         if self.answer.is_none() {
             let remedy = match self.route.hook {
                 Hook::Admission(_) => "make the handler shorter, or raise `.timeout(..)`",

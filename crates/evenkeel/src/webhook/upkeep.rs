@@ -7,13 +7,12 @@ use super::{
     registration::{Endpoint, Registered, Registration},
 };
 use crate::{
-    cache::source::BACKOFF,
-    client::{
-        connection::Connection,
-        named::{Named, persist},
-    },
+    client::{named::Named, persist::persist},
+    cluster::Connection,
+    env::{self, Happening, sleep},
     model::{
         Error, ErrorKind, Key, Kind, Result,
+        backoff::PERSISTENT,
         json::{differences, merge_patch},
         upstream::api::core::v1::Secret,
     },
@@ -21,11 +20,8 @@ use crate::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::{FutureExt, future::select_all};
 use serde_json::{Value, json};
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
-use tokio::{sync::Mutex, time::sleep};
+use std::{sync::Arc, time::Duration};
+use tokio::sync::Mutex;
 
 /// Certificates follow the wall clock, which may jump, so no wait is longer than this.
 const LONGEST_REST: Duration = Duration::from_secs(600);
@@ -73,15 +69,20 @@ impl Upkeep {
 
     /// Gets a certificate and has it trusted, within the sync deadline. Returns the bundle.
     pub async fn begin(&mut self) -> Result<String> {
-        let (limit, upkeep) = (self.connection.sync_timeout, Mutex::new(self));
-        persist(limit, || async { upkeep.lock().await.round().await }).await.map(|round| round.bundle)
+        let (connection, upkeep) = (self.connection.clone(), Mutex::new(self));
+        persist(&connection, || async { upkeep.lock().await.round().await }).await.map(|round| round.bundle)
     }
 
     /// Never returns. A fault is logged and retried, while the last good certificate is served.
     pub async fn maintain(mut self) {
         let secret = if let Issuer::Own { secret, .. } = &self.issuer { Some(secret.clone()) } else { None };
-        let mut watches: Vec<_> =
-            self.targets(None).into_iter().map(|(named, _)| named).chain(secret).map(|named| named.watch()).collect();
+        let mut watches: Vec<_> = self
+            .targets(None)
+            .into_iter()
+            .map(|(named, _)| named)
+            .chain(secret)
+            .flat_map(|named| named.watch())
+            .collect();
         let mut failures = 0;
         loop {
             let rest = match self.round().await {
@@ -91,10 +92,10 @@ impl Upkeep {
                 }
                 Err(error) => {
                     if !error.is(ErrorKind::Conflict) {
-                        tracing::warn!("{error}; retrying");
+                        self.connection.telemetry().emit(Happening::Setback { error: &error, outcome: "retrying" });
                     }
                     failures += 1;
-                    BACKOFF.delay(failures - 1, &mut fastrand::Rng::new())
+                    PERSISTENT.delay(failures - 1, &mut env::random())
                 }
             };
             sleep(SHORTEST_REST).await;
@@ -118,7 +119,7 @@ impl Upkeep {
                 let about = |error: Error| {
                     error.during(format_args!("cannot keep the webhook CA in the Secret {}", secret.key))
                 };
-                let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                let now = env::wall_clock().as_duration().unsigned_abs();
                 let authorities = agree(secret, now.as_secs(), *lifetime).await.map_err(about)?;
                 if let Some(next) = authorities.signer(now.as_secs()).filter(|next| signer.as_ref() != Some(next)) {
                     let (chain, key) = next.sign(self.registration.hosts()).map_err(about)?;

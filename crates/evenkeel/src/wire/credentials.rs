@@ -3,10 +3,7 @@
 use super::plugin;
 use crate::model::{
     error::chain,
-    upstream::{
-        jiff::Timestamp,
-        kube::{self, client::AuthError, config::AuthInfo},
-    },
+    upstream::kube::{self, client::AuthError, config::AuthInfo},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use std::fs;
@@ -39,7 +36,7 @@ impl Life {
 }
 
 pub(super) fn now() -> i64 {
-    Timestamp::now().as_second()
+    crate::env::wall_clock().as_second()
 }
 
 impl Credentials {

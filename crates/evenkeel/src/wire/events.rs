@@ -1,7 +1,8 @@
 //! Splitting a watch into its events: lines of JSON, or protobuf frames with a 4-byte length.
 
-use super::{Buffer, Encoding, head::member, malformed, status::Refusal};
+use super::{buffer::Buffer, status::Refusal};
 use crate::model::Result;
+use evenkeel_core::object::{Encoding, head::member, malformed};
 use evenkeel_protobuf::Envelope;
 use serde::Deserialize;
 use serde_json::value::RawValue;

@@ -1,12 +1,15 @@
 //! Corrupt responses never panic, and how they are chunked never matters.
 
-use super::{
-    Encoding,
-    decode::{self, Extent, Format},
-    events::Events,
-    head::{Scan, scan_json, scan_protobuf},
+use super::events::Events;
+use crate::model::{Kind, upstream::api::core::v1::Pod};
+use evenkeel_core::{
+    object::{
+        Encoding,
+        decode::{self, Extent, Format},
+        head::{Scan, scan_json, scan_protobuf},
+    },
+    testing::seeds::fuzz,
 };
-use crate::model::{Kind, seeds::fuzz, upstream::api::core::v1::Pod};
 use serde_json::Value;
 
 const JSON: &[u8] = br#"{"kind":"Pod","metadata":{"name":"a","namespace":"b","uid":"u","resourceVersion":"7",

@@ -3,16 +3,21 @@
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+/// The body of a response, as it arrives.
 pub type Body = http_body_util::combinators::UnsyncBoxBody<Bytes, tower::BoxError>;
 
-/// Why there is no response. `cause` is safe to log (no credential, no plugin output).
+/// Why there is no response.
+#[derive(Debug)]
 pub struct Unanswered {
+    /// Safe to log: it holds no credential and no plugin's output.
     pub cause: String,
+    /// `false` only if the request is sure not to have left.
     pub may_have_arrived: bool,
 }
 
+/// The way to one API server.
 pub trait Http: Send + Sync {
-    /// One attempt, no retry, no deadline. The URI is a path and query. Response extensions (upgrades) are kept.
+    /// Makes one attempt, with no deadline. The URI is a path and a query. The response keeps its extensions.
     fn send(&self, request: http::Request<Bytes>) -> BoxFuture<'static, Result<http::Response<Body>, Unanswered>>;
 
     /// Reads the credentials again after a 401. Never changes the cluster.

@@ -4,13 +4,15 @@
 //! task of another runtime, which may be blocked.
 
 use super::{
-    background::on_background_thread,
     config::{ConfigSource, Target, tls_provider},
     credentials::{Credentials, now},
     http::{Body, Http, Unanswered},
     pool::{Pool, Runtime},
 };
-use crate::model::{Error, ErrorKind, Result};
+use crate::{
+    env,
+    model::{Error, ErrorKind, Result},
+};
 use bytes::Bytes;
 use futures_util::{
     FutureExt,
@@ -22,7 +24,6 @@ use std::{
     time::{Duration, Instant},
 };
 use tokio::sync::oneshot;
-use tracing::{Dispatch, dispatcher};
 
 /// A renewal that takes longer may hang for good, so the next one does not wait for it.
 const LONGEST_RENEWAL: Duration = Duration::from_secs(60);
@@ -122,8 +123,8 @@ impl Hyper {
         if !Arc::ptr_eq(&state.session, stale) {
             return None;
         }
-        if state.renewal.as_ref().is_none_or(|renewal| renewal.began.elapsed() > LONGEST_RENEWAL) {
-            let (this, stale, began) = (self.clone(), stale.clone(), Instant::now());
+        if state.renewal.as_ref().is_none_or(|renewal| env::now() - renewal.began > LONGEST_RENEWAL) {
+            let (this, stale, began) = (self.clone(), stale.clone(), env::now());
             let outcome = on_own_thread(move || this.finish(began, stale.renewed(reason)));
             state.renewal = Some(Renewal { reason, began, outcome: outcome.map(Result::flatten).boxed().shared() });
         }
@@ -154,7 +155,7 @@ impl Http for Hyper {
         let this = self.clone();
         Box::pin(async move {
             let session = this.session().await.map_err(|cause| Unanswered { cause, may_have_arrived: false })?;
-            let pool = if on_background_thread() { &session.background } else { &session.program };
+            let pool = if env::on_background_thread() { &session.background } else { &session.program };
             pool.send(request).await
         })
     }
@@ -174,13 +175,11 @@ impl Http for Hyper {
     }
 }
 
-/// Starts `work` at once. Unlike `spawn_blocking`, it belongs to no runtime, and a plugin that hangs holds up no exit.
 fn on_own_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = Result<T, String>> + Send + 'static {
-    let ((report, result), logs) = (oneshot::channel(), dispatcher::get_default(Dispatch::clone));
-    let thread = std::thread::Builder::new().name("evenkeel-login".into());
-    let started = thread.spawn(move || drop(report.send(dispatcher::with_default(&logs, work)))).map(drop);
+    let (report, result) = oneshot::channel();
+    let started = env::spawn_thread("evenkeel-login", move || drop(report.send(work())));
     async move {
         started.map_err(|error| format!("cannot start a thread for the credentials: {error}; raise the limits"))?;
         result.await.map_err(|_| "fetching the credentials panicked".into())

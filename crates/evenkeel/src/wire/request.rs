@@ -1,16 +1,15 @@
 //! Building requests. Every piece of a URL is escaped here, so no text can reach another URL.
 
-use crate::model::{Error, Freshness, Key, Kind, Result, Selector, fields::Fields, upstream::kube};
+use super::yaml::to_yaml;
+use crate::model::{CacheSpec, Error, Freshness, Key, Kind, Result};
 use bytes::Bytes;
+use evenkeel_core::write::{Outgoing, Verb, WriteOptions};
 use http::{Method, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
 use std::fmt::{self, Display, Write};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 pub(crate) const JSON: &str = "application/json";
-pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
-pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 pub(super) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 #[derive(Clone)]
@@ -26,22 +25,41 @@ pub(crate) struct Request {
 }
 
 impl Request {
+    fn get(action: String) -> Self {
+        let (path, query) = Default::default();
+        Self { method: Method::GET, path, query, accept: JSON.into(), body: None, action, holds_secrets: false }
+    }
+
+    pub fn groups() -> Self {
+        Self::get("discover the API groups".into()).segment("apis")
+    }
+
     /// The discovery document of a group's version.
     pub fn discovery(group: &str, version: &str) -> Self {
-        let root = Self {
-            method: Method::GET,
-            path: String::new(),
-            query: String::new(),
-            accept: JSON.into(),
-            body: None,
-            action: format!("discover the kinds of {group}{}{version}", if group.is_empty() { "" } else { "/" }),
-            holds_secrets: false,
-        };
+        let root =
+            Self::get(format!("discover the kinds of {group}{}{version}", if group.is_empty() { "" } else { "/" }));
         if group.is_empty() { root.segment("api") } else { root.segment("apis").segment(group) }.segment(version)
     }
 
+    /// The schemas of a custom resource's group and version.
+    pub fn open_api(kind: &Kind) -> Self {
+        let root = Self::get(format!("get the schema of {kind}")).segment("openapi").segment("v3");
+        root.segment("apis").segment(kind.group()).segment(kind.version())
+    }
+
+    /// What a feed of this spec holds.
+    pub fn selected(verb: &str, spec: &CacheSpec) -> Self {
+        let CacheSpec { kind, labels, fields, .. } = spec;
+        let request = Self::collection(verb, kind, spec.namespace());
+        request.param_if(!labels.is_empty(), "labelSelector", labels).param_if(
+            !fields.is_empty(),
+            "fieldSelector",
+            fields,
+        )
+    }
+
     /// `verb` is for messages.
-    pub fn collection(verb: &str, kind: &Kind, namespace: Option<&str>) -> Self {
+    fn collection(verb: &str, kind: &Kind, namespace: Option<&str>) -> Self {
         let mut request = Self::discovery(kind.group(), kind.version());
         request.holds_secrets = kind.is_core("secrets");
         request.action = format!("{verb} {}", kind.plural());
@@ -62,12 +80,46 @@ impl Request {
         }
     }
 
-    pub fn create(kind: &Kind, key: &Key, object: &Value) -> Self {
-        let request = Self::collection("create", kind, key.namespace()).send(Method::POST, JSON, object);
-        Self { action: format!("create {kind} {key}"), ..request }
+    pub fn write(kind: &Kind, key: &Key, write: &Outgoing, options: &WriteOptions) -> Self {
+        let (method, content_type) = match write.verb {
+            Verb::Create => (Method::POST, JSON),
+            Verb::Apply => (Method::PATCH, "application/apply-patch+yaml"),
+            Verb::MergePatch => (Method::PATCH, "application/merge-patch+json"),
+            Verb::StrategicPatch => (Method::PATCH, "application/strategic-merge-patch+json"),
+            Verb::JsonPatch => (Method::PATCH, "application/json-patch+json"),
+            Verb::Replace => (Method::PUT, JSON),
+            Verb::Delete => (Method::DELETE, JSON),
+        };
+        let mut request = Self::collection("write", kind, key.namespace());
+        if write.verb != Verb::Create {
+            request = request.segment(key.name());
+        }
+        if options.status {
+            request = request.segment("status");
+        }
+        // A deletion has its options in its body.
+        if write.verb != Verb::Delete {
+            request = request.param("fieldManager", &options.manager).param_if(options.dry_run, "dryRun", "All");
+        }
+        let body = if write.verb == Verb::Apply { to_yaml(&write.body) } else { write.body.to_string() };
+        let request = request.param_if(write.verb == Verb::Apply && options.force, "force", true);
+        let action = Self::write_action(kind, key, write.verb, options);
+        Self { method, body: Some((content_type, body.into())), action, ..request }
     }
 
-    pub fn segment(mut self, segment: &str) -> Self {
+    /// What a write is called in messages, such as `apply Service default/web`.
+    pub fn write_action(kind: &Kind, key: &Key, verb: Verb, options: &WriteOptions) -> String {
+        let verb = match verb {
+            Verb::Create => "create",
+            Verb::Apply => "apply",
+            Verb::MergePatch | Verb::StrategicPatch | Verb::JsonPatch => "patch",
+            Verb::Replace => "replace",
+            Verb::Delete => "delete",
+        };
+        format!("{verb} {}{kind} {key}", if options.status { "the status of " } else { "" })
+    }
+
+    fn segment(mut self, segment: &str) -> Self {
         self.path.push('/');
         self.path.extend(utf8_percent_encode(segment, SEGMENT));
         self
@@ -80,19 +132,15 @@ impl Request {
         self
     }
 
-    pub fn param_if(self, wanted: bool, name: &str, value: impl Display) -> Self {
+    fn param_if(self, wanted: bool, name: &str, value: impl Display) -> Self {
         if wanted { self.param(name, value) } else { self }
-    }
-
-    pub fn selecting(self, labels: &Selector, fields: &Fields) -> Self {
-        self.param_if(!labels.is_empty(), "labelSelector", labels).param_if(!fields.is_empty(), "fieldSelector", fields)
     }
 
     pub fn get_freshness(self, freshness: &Freshness) -> Self {
         match freshness {
             Freshness::Any => self.param("resourceVersion", 0),
             Freshness::AtLeast(version) => self.param("resourceVersion", version),
-            Freshness::Cached | Freshness::Latest => self,
+            _ => self,
         }
     }
 
@@ -102,19 +150,17 @@ impl Request {
         self.get_freshness(freshness).param_if(at_least, "resourceVersionMatch", "NotOlderThan")
     }
 
-    /// JSON is always offered too: the server has the last word.
-    pub fn accepting(mut self, protobuf: bool, shape: Shape) -> Self {
-        let shape = match shape {
-            Shape::Whole => "",
-            Shape::Metadata => ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
-            Shape::MetadataList => ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
-        };
-        self.accept = if protobuf { format!("{PROTOBUF}{shape},{JSON}{shape}") } else { format!("{JSON}{shape}") };
-        self
+    pub fn accepting_json(self, shape: Shape) -> Self {
+        Self { accept: format!("{JSON}{}", shape.parameters()), ..self }
     }
 
-    pub fn send(self, method: Method, content_type: &'static str, body: &Value) -> Self {
-        Self { method, body: Some((content_type, body.to_string().into())), ..self }
+    /// JSON is offered too: the server has the last word.
+    pub fn accepting_protobuf(self, shape: Shape) -> Self {
+        Self { accept: format!("{PROTOBUF}{0},{JSON}{0}", shape.parameters()), ..self }
+    }
+
+    pub(super) fn asks_for_metadata(&self) -> bool {
+        self.accept.ends_with(Shape::MetadataList.parameters())
     }
 
     pub fn action(&self) -> &str {
@@ -125,7 +171,7 @@ impl Request {
         &self.method
     }
 
-    pub(super) fn to_http(&self) -> Result<http::Request<kube::client::Body>> {
+    pub(super) fn to_http(&self) -> Result<http::Request<Bytes>> {
         let mut request = http::Request::builder()
             .method(&self.method)
             .uri([&*self.path, &*self.query].concat())
@@ -136,7 +182,7 @@ impl Request {
             request = request.header(header::CONTENT_TYPE, *content_type);
             body = bytes.clone();
         }
-        request.body(body.into()).map_err(|error| Error::invalid(format!("{error}; shorten the selector")).during(self))
+        request.body(body).map_err(|error| Error::invalid(format!("{error}; shorten the selector")).during(self))
     }
 }
 
@@ -149,6 +195,14 @@ pub(crate) enum Shape {
 }
 
 impl Shape {
+    fn parameters(self) -> &'static str {
+        match self {
+            Self::Whole => "",
+            Self::Metadata => ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+            Self::MetadataList => ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+        }
+    }
+
     pub fn of_object(metadata_only: bool) -> Self {
         if metadata_only { Self::Metadata } else { Self::Whole }
     }

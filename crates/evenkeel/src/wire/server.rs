@@ -1,7 +1,10 @@
 //! The HTTP server under the probes, the metrics, the webhooks and the debug page.
 
-pub(crate) use super::response::{Response, respond, text};
-use crate::model::{Error, Result};
+use super::response::Response;
+use crate::{
+    env::{self, sleep, sleep_until, timeout, timeout_at},
+    model::{Error, Result},
+};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
@@ -11,13 +14,12 @@ use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     pin::pin,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpListener,
     task::JoinSet,
-    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -75,9 +77,10 @@ impl Server {
         let handshakes = Arc::new(FailedHandshakes::default());
         loop {
             let accepted = tokio::select! {
-                accepted = self.listener.accept(), if connections.len() < CONNECTIONS => accepted,
-                Some(_) = connections.join_next() => continue,
+                biased;
                 () = close.cancelled() => break,
+                Some(_) = connections.join_next() => continue,
+                accepted = self.listener.accept(), if connections.len() < CONNECTIONS => accepted,
             };
             let stream = match accepted {
                 Ok((stream, _)) => stream,
@@ -91,7 +94,7 @@ impl Server {
             let (tls, answer, close) = (tls.clone(), answer.clone(), close.clone());
             let handshakes = handshakes.clone();
             connections.spawn(async move {
-                let deadline = Instant::now() + FIRST_REQUEST;
+                let deadline = env::now() + FIRST_REQUEST;
                 let Some(tls) = tls else { return converse(stream, deadline, &close, &*answer).await };
                 match close.run_until_cancelled(timeout_at(deadline, tls.accept(stream))).await {
                     Some(Ok(Ok(stream))) => converse(stream, deadline, &close, &*answer).await,
@@ -117,9 +120,9 @@ impl FailedHandshakes {
         let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
         let mut last_warning = self.last_warning.lock();
         if matches!(cause, Some(rustls::Error::AlertReceived(_)))
-            && last_warning.is_none_or(|at| at.elapsed() > DISTRUST_PAUSE)
+            && last_warning.is_none_or(|at| env::now() - at > DISTRUST_PAUSE)
         {
-            *last_warning = Some(Instant::now());
+            *last_warning = Some(env::now());
             tracing::warn!("a caller refused this server's certificate ({error}); check its names, and the caBundle");
         } else {
             tracing::debug!("a TLS handshake failed: {error}");
@@ -143,6 +146,7 @@ async fn converse<Fut: Future<Output = Response>>(
     http.timer(TokioTimer::new()).header_read_timeout(IDLE);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
+        biased;
         _ = &mut connection => {}
         Some(()) = asked.run_until_cancelled(sleep_until(first_request_by)) => {}
         () = close.cancelled() => if asked.is_cancelled() {

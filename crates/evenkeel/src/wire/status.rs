@@ -1,7 +1,10 @@
 //! Turning the server's refusals into errors.
 
-use super::Encoding;
-use crate::model::{Error, ErrorKind, error::clip};
+use crate::model::{
+    Error, ErrorKind,
+    error::{FieldFault, ServerFault, clip},
+};
+use evenkeel_core::object::Encoding;
 use evenkeel_protobuf::{Envelope, Message, Options};
 use serde::Deserialize;
 use std::time::Duration;
@@ -18,20 +21,19 @@ struct Status {
     details: Option<Details>,
 }
 
+impl Status {
+    /// An admission webhook may refuse with any code and details that it likes.
+    fn is_denial(&self) -> bool {
+        self.message.starts_with("admission webhook ") && self.message.contains(" denied the request")
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Details {
     name: String,
-    causes: Vec<Cause>,
+    causes: Vec<FieldFault>,
     retry_after_seconds: Option<u64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Cause {
-    reason: String,
-    message: String,
-    field: String,
 }
 
 /// An error response, or the `ERROR` event of a watch.
@@ -53,7 +55,7 @@ impl Refusal<'_> {
         });
         let details = status.details.take().unwrap_or_default();
         let code = self.code.unwrap_or(status.code);
-        let kind = classify(code, &status, &details);
+        let (kind, denied) = (classify(code, &status, &details), status.is_denial());
         let message = match code {
             400 | 422 | 500 if self.holds_secrets => without_values(&details),
             _ => clip(status.message, 2000),
@@ -71,7 +73,12 @@ impl Refusal<'_> {
         };
         let retry_after = self.retry_after.or(details.retry_after_seconds).map(Duration::from_secs);
         let retry_after = retry_after.map(|delay| delay.min(LONGEST_RETRY_AFTER));
-        Error::from_server(kind, format!("{message} (HTTP {code}){remedy}"), code, retry_after)
+        let causes = if self.holds_secrets { Vec::new() } else { details.causes };
+        Error::from_server(
+            kind,
+            format!("{message} (HTTP {code}){remedy}"),
+            ServerFault { code, retry_after, causes, denied },
+        )
     }
 
     /// Admission comes before storage, so this 500 certainly changed nothing.
@@ -108,6 +115,7 @@ fn classify(code: u16, status: &Status, details: &Details) -> ErrorKind {
     match code {
         401 => ErrorKind::Unauthorized,
         403 => ErrorKind::Forbidden,
+        404 if status.is_denial() => ErrorKind::Invalid,
         404 if details.name.is_empty() => ErrorKind::UnknownKind,
         404 => ErrorKind::NotFound,
         409 if status.reason == "AlreadyExists" => ErrorKind::AlreadyExists,

@@ -39,7 +39,7 @@ mod tests {
 
     #[test]
     fn fuzzing_never_panics() {
-        crate::model::seeds::fuzz(&[b"1h2m3.5s", "+.5µs".as_bytes(), b"0"], |bytes| {
+        evenkeel_core::testing::seeds::fuzz(&[b"1h2m3.5s", "+.5µs".as_bytes(), b"0"], |bytes| {
             drop(parse(&String::from_utf8_lossy(bytes)))
         });
     }

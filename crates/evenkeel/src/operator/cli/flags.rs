@@ -202,7 +202,8 @@ impl Flags {
                 self.leader_elect_renew_deadline,
                 self.leader_elect_retry_period,
             );
-        options.source = ConfigSource::Found { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
+        options.connecting.source =
+            ConfigSource::Found { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         options.namespaces = (!self.namespace.is_empty()).then(|| self.namespace.iter().cloned().collect());
         options.install_namespace.clone_from(&self.install_namespace);
         options.election_namespace.clone_from(&self.leader_election_namespace);
@@ -238,13 +239,13 @@ mod tests {
         );
         let (timings, defaults) = (options.timings, Options::default());
         assert_eq!(
-            [timings.lease, timings.renew, timings.retry, options.sync_timeout, options.grace]
+            [timings.lease, timings.renew, timings.retry, options.connecting.sync_timeout, options.grace]
                 .map(|time| time.as_secs()),
             [15, 10, 2, 120, 30]
         );
         assert_eq!(
-            format!("{:?}", (timings, options.sync_timeout, options.grace)),
-            format!("{:?}", (defaults.timings, defaults.sync_timeout, defaults.grace))
+            format!("{:?}", (timings, options.connecting.sync_timeout, options.grace)),
+            format!("{:?}", (defaults.timings, defaults.connecting.sync_timeout, defaults.grace))
         );
         assert!(!options.leader_elect && !options.install_crds && options.namespaces.is_none());
     }
@@ -255,7 +256,7 @@ mod tests {
             read("op --leader-elect=true --install-crds --namespace a,b --namespace=c --cache-sync-timeout=1m30s")
                 .unwrap();
         assert!(options.leader_elect && options.install_crds);
-        assert_eq!((options.namespaces.unwrap().len(), options.sync_timeout.as_secs()), (3, 90));
+        assert_eq!((options.namespaces.unwrap().len(), options.connecting.sync_timeout.as_secs()), (3, 90));
         assert!(!read("--leader-elect --leader-elect=false").unwrap().leader_elect);
         assert!(read("--install-crds manifests").unwrap().install_crds);
         assert_eq!(address("localhost:1"), address("127.0.0.1:1"));

@@ -4,7 +4,7 @@ mod duration;
 mod flags;
 mod pod;
 
-use super::{declare::Operator, design::Design, manifests, options::Options};
+use super::{checked::CheckedOperator, declare::Operator, manifests, options::Options};
 use crate::model::{Error, Result};
 use flags::{Command, Flags, LogFormat};
 use pod::Pod;
@@ -16,7 +16,17 @@ use std::{
 };
 use tracing_subscriber::EnvFilter;
 
-pub(super) async fn main(mut operator: Operator) -> ExitCode {
+impl Operator {
+    /// Is the whole program: parses the flags, logs to standard error unless there is a logger already, and runs until
+    /// SIGTERM or Ctrl-C. A second signal ends the process at once. `--help` lists the flags and the subcommands.
+    ///
+    /// The status is 0 after a signal, 1 after a failure, and 2 for a wrong call.
+    pub fn main(self) -> impl Future<Output = ExitCode> + Send + 'static {
+        main(self)
+    }
+}
+
+async fn main(mut operator: Operator) -> ExitCode {
     let args = operator.args.take().unwrap_or_else(|| env::args_os().skip(1).collect());
     let (flags, options) = match Flags::read(&operator.name, args) {
         Ok(parsed) => parsed,
@@ -50,16 +60,16 @@ fn usage(error: &clap::Error) -> ExitCode {
 fn objects(operator: Operator, command: &Command, flags: &Flags) -> Result<Result<Vec<Value>>, clap::Error> {
     let has_webhooks = !operator.admissions.is_empty() || !operator.conversions.is_empty();
     let pod = Pod::new(&operator.name, &flags.given, has_webhooks)?;
-    let design = Design::new(operator, &pod.options);
+    let checked = CheckedOperator::new(operator, &pod.options);
     let Command::Manifests { image } = command else {
-        return Ok(design.map(|design| manifests::crds(&design, &pod.options)));
+        return Ok(checked.map(|checked| manifests::crds(&checked, &pod.options)));
     };
     pod.check_ports().map_err(|fault| clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, fault + "\n"))?;
     for note in &pod.notes {
         // No log filter may hide it.
         let _ = writeln!(io::stderr(), "warning: {note}");
     }
-    Ok(design.map(|design| manifests::all(&design, &pod.options, image.as_deref(), &pod.args)))
+    Ok(checked.map(|checked| manifests::all(&checked, &pod.options, image.as_deref(), &pod.args)))
 }
 
 async fn run(operator: Operator, options: Options) -> Result<()> {

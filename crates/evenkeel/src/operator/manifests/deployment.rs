@@ -1,6 +1,6 @@
 //! The Deployment. Its Pod meets the restricted Pod Security level.
 
-use super::Install;
+use super::install::Install;
 use crate::operator::options::{Addresses, Options};
 use serde_json::{Value, json};
 use std::{net::SocketAddr, time::Duration};
@@ -15,11 +15,11 @@ const PROGRESS_DEADLINE: i32 = 600;
 const LOWEST_FREE_PORT: u16 = 1024;
 
 pub(super) fn object(install: &Install<'_>, image: &str, args: &[String]) -> Value {
-    let (options, has_webhooks) = (install.options, !install.design.webhooks.is_empty());
+    let (options, has_webhooks) = (install.options, !install.operator.webhooks.is_empty());
     let mut pod = pod(install);
     pod["containers"] = json!([container(install, image, args)]);
 
-    let mut deployment = install.object("apps/v1", "Deployment", Some(&install.namespace), &install.design.name);
+    let mut deployment = install.object("apps/v1", "Deployment", Some(&install.namespace), &install.operator.name);
     deployment["spec"] = json!({
         // Requests fail while no replica serves their webhook.
         "replicas": if has_webhooks && options.leader_elect { 2 } else { 1 },
@@ -30,7 +30,7 @@ pub(super) fn object(install: &Install<'_>, image: &str, args: &[String]) -> Val
         // Nothing else keeps the old Pod and the new one from working at once.
         deployment["spec"]["strategy"] = json!({"type": "Recreate"});
     }
-    let start = seconds(options.sync_timeout).saturating_add(60);
+    let start = seconds(options.connecting.sync_timeout).saturating_add(60);
     if start > PROGRESS_DEADLINE {
         deployment["spec"]["progressDeadlineSeconds"] = start.into();
     }
@@ -42,7 +42,7 @@ fn pod(install: &Install<'_>) -> Value {
     // The release of the Lease is given half of the renew deadline.
     let stop = PAUSE + options.grace + options.timings.renew / 2 + EXIT;
     let mut pod = json!({
-        "serviceAccountName": install.design.name,
+        "serviceAccountName": install.operator.name,
         "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
         "terminationGracePeriodSeconds": seconds(stop),
     });
@@ -74,7 +74,7 @@ fn container(install: &Install<'_>, image: &str, args: &[String]) -> Value {
         container["livenessProbe"] = probe("/healthz", 20);
         container["readinessProbe"] = probe("/readyz", 5);
     }
-    if !install.design.webhooks.is_empty() {
+    if !install.operator.webhooks.is_empty() {
         container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": PAUSE.as_secs()}}});
     }
     if let Some(path) = install.cert_path() {

@@ -1,7 +1,7 @@
 //! The least RBAC that the declarations need.
 
-use super::Install;
-use crate::{controller::plan::Rule, webhook::upkeep::secret_name};
+use super::install::Install;
+use crate::{controller::needs::Rule, webhook::upkeep::secret_name};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,8 +29,8 @@ impl Grants {
 }
 
 pub(super) fn objects(install: &Install<'_>) -> Vec<Value> {
-    let (name, mut grants) = (&install.design.name, grants(install));
-    if !install.design.rules.is_empty() {
+    let (name, mut grants) = (&install.operator.name, grants(install));
+    if !install.operator.rules.is_empty() {
         grants.0.entry(None).or_default();
     }
     let mut objects = Vec::new();
@@ -40,7 +40,7 @@ pub(super) fn objects(install: &Install<'_>) -> Vec<Value> {
             name.iter().for_each(|name| rule["resourceNames"] = json!([name]));
             rule
         };
-        let extra = install.design.rules.iter().filter(|_| namespace.is_none()).map(|rule| json!(rule));
+        let extra = install.operator.rules.iter().filter(|_| namespace.is_none()).map(|rule| json!(rule));
         let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
         let mut role = install.object(&format!("{API}/v1"), kind, namespace.as_deref(), name);
         role["rules"] = targets.iter().map(rule).chain(extra).collect();
@@ -55,21 +55,21 @@ pub(super) fn objects(install: &Install<'_>) -> Vec<Value> {
 fn grants(install: &Install<'_>) -> Grants {
     const FOLLOW: [&str; 4] = ["get", "list", "watch", "patch"];
     const KEEP: [&str; 5] = ["get", "list", "watch", "patch", "create"];
-    let (Install { design, options, namespace: home, registration }, mut grants) = (install, Grants::default());
-    let plans = design.controllers.iter().map(|controller| &controller.plan).chain([&design.plan]);
-    for Rule { group, resource, verbs, namespaces } in plans.flat_map(|plan| &plan.rules) {
+    let (Install { operator, options, namespace: home, registration }, mut grants) = (install, Grants::default());
+    let all_needs = operator.controllers.iter().map(|controller| &controller.needs).chain([&operator.needs]);
+    for Rule { group, resource, verbs, namespaces } in all_needs.flat_map(|needs| &needs.rules) {
         let each = namespaces.iter().flatten().map(|namespace| Some(namespace.as_str()));
         for namespace in each.chain(namespaces.is_none().then_some(None)) {
             grants.add(namespace, (group.clone(), resource.clone(), None), verbs);
         }
     }
     if options.leader_elect {
-        let lease = ("coordination.k8s.io", "leases", options.lease_name(&design.name));
+        let lease = ("coordination.k8s.io", "leases", options.lease_name(&operator.name));
         grants.add_named(Some(options.election_namespace.as_ref().unwrap_or(home)), lease, &KEEP);
     }
-    if !design.webhooks.is_empty() && install.cert_path().is_none() {
-        grants.add_named(Some(home), ("", "secrets", &secret_name(&design.name)), &KEEP);
-        for registered in registration.objects(&design.webhooks, None) {
+    if !operator.webhooks.is_empty() && install.cert_path().is_none() {
+        grants.add_named(Some(home), ("", "secrets", &secret_name(&operator.name)), &KEEP);
+        for registered in registration.objects(&operator.webhooks, None) {
             grants.add_named(None, (registered.kind.group(), registered.kind.plural(), &registered.name), &FOLLOW);
         }
     }

@@ -1,7 +1,9 @@
 //! What an object waits on, as a tree that hangs from it.
 
-use super::html::{Html, html};
-use crate::controller::driver::inspect::{ObjectView, Relation};
+use super::{
+    html::{Html, html},
+    views::{ObjectView, Relation},
+};
 
 const WIDTH: usize = 380;
 const ROW: usize = 58;

@@ -1,7 +1,8 @@
 //! Markup in which text stays text, and the parts that every page has.
 
-use super::Place;
-use crate::{controller::history::Outcome, model::upstream::jiff::Timestamp};
+use super::place::Place;
+use crate::{env, model::upstream::jiff::Timestamp};
+use evenkeel_core::scheduler::Ending;
 use std::fmt::Display;
 
 /// Markup. Everything else that [`html`] is given is escaped.
@@ -76,15 +77,15 @@ pub(super) fn badge(tone: &str, text: impl Display) -> Html {
 }
 
 /// Its tone and its name.
-pub(super) fn outcome(outcome: Outcome) -> (&'static str, &'static str) {
+pub(super) fn outcome(outcome: Ending) -> (&'static str, &'static str) {
     match outcome {
-        Outcome::Done => ("good", "done"),
-        Outcome::Requeued => ("good", "asked to run again"),
-        Outcome::Overtaken => ("warn", "overtaken"),
-        Outcome::Failed => ("bad", "failed"),
-        Outcome::Terminal => ("bad", "failed for good"),
-        Outcome::Panicked => ("bad", "panicked"),
-        Outcome::TimedOut => ("bad", "timed out"),
+        Ending::Done => ("good", "done"),
+        Ending::Requeued(_) => ("good", "asked to run again"),
+        Ending::Overtaken => ("warn", "overtaken"),
+        Ending::Failed { .. } => ("bad", "failed"),
+        Ending::Terminal => ("bad", "failed for good"),
+        Ending::Panicked => ("bad", "panicked"),
+        Ending::TimedOut => ("bad", "timed out"),
     }
 }
 
@@ -100,7 +101,7 @@ pub(super) fn duration(seconds: f64) -> String {
 }
 
 pub(super) fn ago(time: Timestamp) -> Html {
-    let age = duration(Timestamp::now().duration_since(time).as_secs_f64());
+    let age = duration(env::wall_clock().duration_since(time).as_secs_f64());
     html!(r#"<time datetime="{}" title="{}">{} ago</time>"#, format!("{time:.3}"), time, age)
 }
 

@@ -1,12 +1,11 @@
 //! One object's page: what it waits on, and its recent runs.
 
 use super::{
-    Place, graph,
+    graph,
     html::{Html, ago, badge, count, document, duration, html, outcome},
-};
-use crate::{
-    client::trace::Act,
-    controller::{driver::inspect::ObjectView, history::PastRun},
+    place::Place,
+    runs::{PastAct, PastRun},
+    views::ObjectView,
 };
 
 pub(super) fn render(operator: &str, view: &ObjectView, place: &Place) -> Html {
@@ -46,7 +45,7 @@ or this process may not be the leader. <a href="./">See all objects.</a></p></se
 fn run(run: &PastRun) -> Html {
     let (tone, ending) = outcome(run.outcome);
     let author = run.changed_by.iter().map(|manager| html!("by <b>{}</b> ", manager));
-    let omitted = run.trace.acts_omitted;
+    let omitted = run.acts_omitted;
     html!(
         r#"<li class="{}"><div class="head"><b>{}</b>{}<span class="faint">{} · waited {} · took {}</span></div>
 <div class="change">{}{}</div><ul class="acts">{}{}</ul>{}</li>"#,
@@ -58,24 +57,27 @@ fn run(run: &PastRun) -> Html {
         duration(run.took_seconds),
         Html::all(author),
         fields(&run.changed_fields),
-        Html::all(run.trace.acts.iter().map(act)),
+        Html::all(run.acts.iter().map(act)),
         Html::all((omitted > 0).then(|| html!(r#"<li><i></i><span class="faint">and {} more</span>"#, count(omitted)))),
         Html::all(run.error.iter().map(|error| html!(r#"<div class="error">{}</div>"#, error))),
     )
 }
 
-fn act(act: &Act) -> Html {
+fn act(act: &PastAct) -> Html {
     let remark = |text: &str| html!(r#"<span class="faint">{}</span>"#, text);
     let (class, verb, subject, detail) = match act {
-        Act::Get { object, found: true } => ("read", "read", object, Html::default()),
-        Act::Get { object, found: false } => ("read", "read", object, badge("warn", "absent")),
-        Act::List { query, found } => ("read", "listed", query, remark(&format!("{} found", count(found)))),
-        Act::Skip { object } => ("skip", "skipped", object, remark("nothing would change")),
-        Act::Write { action, error: Some(error), .. } => {
+        PastAct::Get { object, found, unsubscribed } => {
+            let absent = (!found).then(|| badge("warn", "absent"));
+            let deaf = unsubscribed.then(|| remark("not subscribed: a change to it does not wake this object"));
+            ("read", "read", object, Html::all(absent.into_iter().chain(deaf)))
+        }
+        PastAct::List { query, found } => ("read", "listed", query, remark(&format!("{} found", count(found)))),
+        PastAct::Skip { object } => ("skip", "skipped", object, remark("nothing would change")),
+        PastAct::Write { action, error: Some(error), .. } => {
             ("refused", "failed", action, html!(r#"<div class="error">{}</div>"#, error))
         }
-        Act::Write { action, created: true, .. } => ("write", "sent", action, badge("good", "created")),
-        Act::Write { action, fields: changed, .. } => ("write", "sent", action, fields(changed)),
+        PastAct::Write { action, created: true, .. } => ("write", "sent", action, badge("good", "created")),
+        PastAct::Write { action, fields: changed, .. } => ("write", "sent", action, fields(changed)),
     };
     html!(r#"<li><i class="{}">{}</i><div>{} {}</div>"#, class, verb, subject, detail)
 }

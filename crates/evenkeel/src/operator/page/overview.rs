@@ -1,12 +1,10 @@
 //! The first page: who leads, each controller, and each cache.
 
 use super::{
-    CacheView, Overview, Place,
     html::{Html, ago, badge, count, document, duration, html, outcome},
-};
-use crate::controller::{
-    driver::inspect::{ControllerView, Rows},
-    history::Summary,
+    place::Place,
+    runs::Summary,
+    views::{CacheView, ControllerView, Overview, Rows},
 };
 
 pub(super) fn render(overview: &Overview, place: &Place) -> Html {

@@ -51,8 +51,9 @@ async fn at_least_is_answered_by_the_cache_if_it_has_got_that_far_and_else_by_th
     let second = Freshness::AtLeast(Version::of(&*rig.other_puts("a", "2").await).unwrap());
     for (freshness, expected, requests) in [(first, "1", 0), (second.clone(), "2", 2), (second, "2", 1)] {
         let before = rig.proxy.count(Match::any());
-        let listed = client.list::<ConfigMap>().freshness(freshness.clone()).await.unwrap();
-        let got = client.get::<ConfigMap>(rig.key("a")).freshness(freshness).await.unwrap().unwrap();
+        // The get is first, since the list's answer would spare it its request.
+        let got = client.get::<ConfigMap>(rig.key("a")).freshness(freshness.clone()).await.unwrap().unwrap();
+        let listed = client.list::<ConfigMap>().freshness(freshness).await.unwrap();
         assert_eq!([value(&got), value(listed.iter().next().unwrap())], [expected; 2]);
         assert_eq!(rig.proxy.count(Match::any()) - before, requests);
     }

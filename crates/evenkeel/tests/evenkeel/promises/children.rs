@@ -36,3 +36,19 @@ async fn children_that_were_made_by_create_and_update_are_not_pruned_by_default(
     assert!(run.prune::<ConfigMap>().await.unwrap().is_empty());
     assert_eq!(rig.proxy.count(Match::delete(MAPS)), 0);
 }
+
+#[tokio::test]
+async fn any_manager_prunes_all_that_the_primary_controls_and_the_run_does_not_want() {
+    let rig = Rig::shared().await;
+    rig.other_puts("nobodys", "theirs").await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    for name in ["wanted", "unwanted"] {
+        rig.other.create(controlled_map(&rig, &run, name, "1")).await.unwrap();
+        rig.until_value(run.client(), name, Some("1")).await;
+    }
+    run.own(rig.config_map("wanted", "2")).await.unwrap();
+    assert_eq!(run.prune::<ConfigMap>().any_manager().await.unwrap(), [rig.key("unwanted")]);
+    let left = rig.other.list::<ConfigMap>().namespace(&rig.namespace).await.unwrap();
+    assert_eq!(left.iter().map(|map| map.name_any()).collect::<Vec<_>>(), ["nobodys", "wanted"]);
+}

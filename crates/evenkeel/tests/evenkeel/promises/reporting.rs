@@ -125,8 +125,23 @@ async fn the_debug_page_says_whether_a_get_subscribed() {
     let path = format!("/api/object?controller=puppet&object={}", rig.key("a"));
     let view: Value = serde_json::from_str(&get(operator.debug_address().unwrap(), &path).await.unwrap().1).unwrap();
     let acts = view["runs"][0]["acts"].as_array().unwrap();
-    let subscribed = |kind: &str| {
-        acts.iter().find(|act| act["object"] == format!("{kind} {}", rig.key("d"))).unwrap()["subscribed"].as_bool()
+    let unsubscribed = |kind: &str| {
+        acts.iter().find(|act| act["object"] == format!("{kind} {}", rig.key("d"))).unwrap()["unsubscribed"].as_bool()
     };
-    assert_eq!((subscribed("ConfigMap"), subscribed("Secret")), (Some(true), Some(false)));
+    assert_eq!((unsubscribed("ConfigMap"), unsubscribed("Secret")), (None, Some(true)));
+}
+
+#[tokio::test]
+async fn the_debug_log_explains_each_list_watch_retry_and_skip() {
+    let (rig, (log, _capture)) = (Rig::shared().await, Log::capture("evenkeel=debug"));
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    let _busy = rig.proxy.respond(Match::patch(MAPS).times(1), Reply::status(429).header("retry-after", "0"));
+    run.own(rig.config_map("child", "1")).await.unwrap();
+    run.own(rig.config_map("child", "1")).await.unwrap();
+    let has_line = |parts: [&str; 2]| log.lines_with(parts[0]).iter().any(|line| line.contains(parts[1]));
+    until("the watch", async || has_line(["watching from version", "configmaps"])).await;
+    for parts in [["a list is needed", "configmaps"], ["retrying in", "child"], ["skipped an apply", "child"]] {
+        assert!(has_line(parts), "{parts:?} is not in {:#?}", log.lines_with(""));
+    }
 }

@@ -1,0 +1,31 @@
+//! The vocabulary of every other module: keys, kinds, versions, selectors, errors and ids.
+
+pub mod backoff;
+pub mod bucket;
+pub mod error;
+pub mod fields;
+#[cfg(test)]
+mod fuzzing;
+pub mod hash;
+pub mod ids;
+pub mod json;
+pub mod key;
+pub mod kind;
+pub mod labels;
+pub mod panic;
+pub mod quantity;
+pub mod rebase;
+pub mod spec;
+pub mod upstream;
+pub mod version;
+
+pub use {
+    error::{Error, ErrorKind, Result},
+    hash::{HashMap, HashSet, digest},
+    ids::{Address, CacheId, ClusterId, FeedId, RunId},
+    key::Key,
+    kind::{Kind, Object},
+    labels::{Labels, Selector},
+    spec::CacheSpec,
+    version::{Freshness, Version},
+};

@@ -1,0 +1,76 @@
+use super::{Key, Kind, Selector, fields::Fields};
+use std::{collections::BTreeSet, fmt};
+
+/// Which objects a cache holds, and how much of each. A feed has one too, with at most one namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CacheSpec {
+    pub kind: Kind,
+    /// `None` is all.
+    pub namespaces: Option<BTreeSet<String>>,
+    pub labels: Selector,
+    pub fields: Fields,
+    pub metadata_only: bool,
+}
+
+impl CacheSpec {
+    /// Every object of the kind, whole.
+    pub fn everything(kind: Kind) -> Self {
+        Self { kind, namespaces: None, labels: Selector::default(), fields: Fields::default(), metadata_only: false }
+    }
+
+    /// One for each watch that it needs, sorted by namespace.
+    pub fn feeds(&self) -> Vec<Self> {
+        let Some(namespaces) = &self.namespaces else { return vec![self.clone()] };
+        namespaces.iter().map(|name| self.in_namespace(Some(name))).collect()
+    }
+
+    /// The same, narrowed to one object.
+    pub fn of_one(&self, key: &Key) -> Self {
+        Self { fields: self.fields.clone().and_name(key.name()), ..self.in_namespace(key.namespace()) }
+    }
+
+    /// The same, in this namespace in place of its own. `None` is all.
+    pub fn in_namespace(&self, namespace: Option<&str>) -> Self {
+        let Self { kind, labels, fields, metadata_only, .. } = self;
+        let namespaces = namespace.map(|name| [name.into()].into());
+        Self {
+            kind: kind.clone(),
+            namespaces,
+            labels: labels.clone(),
+            fields: fields.clone(),
+            metadata_only: *metadata_only,
+        }
+    }
+
+    /// A feed's namespace. `None` is all.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespaces.as_ref()?.first().map(String::as_str)
+    }
+
+    /// `None` asks for whatever the cache has, and is always covered.
+    pub fn covers(&self, namespace: Option<&str>) -> bool {
+        self.namespaces.as_ref().zip(namespace).is_none_or(|(cached, namespace)| cached.contains(namespace))
+    }
+
+    /// Whether an object can exist and yet read as absent.
+    pub fn is_selective(&self) -> bool {
+        !self.labels.is_empty() || !self.fields.is_empty()
+    }
+}
+
+/// Names the cache in logs and metrics.
+impl fmt::Display for CacheSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind.api_version(), self.kind.plural())?;
+        if let Some(namespaces) = &self.namespaces {
+            write!(f, " in {}", namespaces.iter().map(String::as_str).collect::<Vec<_>>().join(","))?;
+        }
+        if !self.labels.is_empty() {
+            write!(f, " with {}", self.labels)?;
+        }
+        if !self.fields.is_empty() {
+            write!(f, " where {}", self.fields)?;
+        }
+        f.write_str(if self.metadata_only { " (metadata)" } else { "" })
+    }
+}

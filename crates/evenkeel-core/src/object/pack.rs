@@ -1,0 +1,186 @@
+//! Compressing objects against their likes.
+//!
+//! Objects of one kind resemble each other, and siblings almost match. So the first of a family is compressed against
+//! an exemplar of the kind, and the rest against the first. Nothing is trained or shipped, and a dictionary lives
+//! exactly as long as something that was compressed against it.
+
+use super::delta::{self, Dictionary, Encoder, Kinship};
+use crate::model::{HashMap, Key, digest};
+use std::{
+    borrow::Cow,
+    sync::{Arc, Weak},
+};
+
+/// An object's wire bytes.
+pub struct Packed {
+    bytes: Box<[u8]>,
+    /// The dictionary and the unpacked length. `None` if `bytes` is not compressed. If `bytes` is empty, the dictionary
+    /// is the object itself, which is how one that others are compressed against is held.
+    base: Option<(Arc<Packed>, usize)>,
+}
+
+impl Packed {
+    pub fn plain(bytes: Vec<u8>) -> Self {
+        Self { bytes: bytes.into(), base: None }
+    }
+
+    fn compressed(object: &[u8], steps: &[u8], base: Arc<Self>) -> Self {
+        match steps.len() < object.len() {
+            true => Self { bytes: steps.into(), base: Some((base, object.len())) },
+            false => Self::plain(object.to_vec()),
+        }
+    }
+
+    /// Makes it a dictionary, which lives while the first result or anything that is compressed against it does.
+    fn share(self) -> (Self, Weak<Self>) {
+        let (length, shared) = (self.unpacked_len(), Arc::new(self));
+        let dictionary = Arc::downgrade(&shared);
+        (Self { bytes: Box::default(), base: Some((shared, length)) }, dictionary)
+    }
+
+    pub fn unpack(&self) -> Cow<'_, [u8]> {
+        match &self.base {
+            None => Cow::Borrowed(&self.bytes),
+            Some((base, _)) if self.bytes.is_empty() => base.unpack(),
+            // These bytes never left the process. If they were corrupt, the object would read as undecodable.
+            Some((base, length)) => delta::decode(&self.bytes, &base.unpack(), *length).unwrap_or_default().into(),
+        }
+    }
+
+    pub fn unpacked_len(&self) -> usize {
+        self.base.as_ref().map_or(self.bytes.len(), |(_, length)| *length)
+    }
+
+    /// The memory that it points to, with a fair share of what is shared.
+    pub fn bytes(&self) -> f64 {
+        let share = |base: &Arc<Self>| (size_of::<Self>() as f64 + base.bytes()) / Arc::strong_count(base) as f64;
+        self.bytes.len() as f64 + self.base.as_ref().map_or(0.0, |(base, _)| share(base))
+    }
+}
+
+/// After this many poor results in a row, the exemplar is not typical and is replaced.
+const PATIENCE: u32 = 64;
+/// An exemplar takes in one more object after 64, 128, 256 and so on, while it is smaller than this.
+const RICHEST_EXEMPLAR: usize = 48 << 10;
+
+/// A dictionary that is ready for use, and the object that it unpacks.
+#[derive(Default)]
+struct Prepared {
+    source: Weak<Packed>,
+    dictionary: Dictionary,
+}
+
+/// Chooses dictionaries for one watch.
+#[derive(Default)]
+pub struct Packer {
+    exemplar: Prepared,
+    /// How many objects were compressed against an exemplar.
+    strangers: usize,
+    poor_results: u32,
+    /// Each family's first member, and a digest of its key.
+    elders: HashMap<u64, (Weak<Packed>, u64)>,
+    sweep_at: usize,
+    /// The last elder that was used. A list is sorted by name, so siblings come together.
+    elder: Prepared,
+    encoder: Encoder,
+}
+
+impl Packer {
+    pub fn pack(&mut self, key: &Key, family: Option<u64>, bytes: &[u8]) -> Packed {
+        let Some(family) = family else { return self.against_exemplar(bytes) };
+        let key = digest(key);
+        // An elder's own update takes its place. Otherwise an only child would keep its past for ever.
+        let elder = self.elders.get(&family).filter(|(_, elder)| *elder != key).and_then(|(elder, _)| elder.upgrade());
+        if let Some(elder) = elder {
+            let source = Arc::downgrade(&elder);
+            if !self.elder.source.ptr_eq(&source) {
+                self.elder =
+                    Prepared { source, dictionary: Dictionary::new(elder.unpack().into_owned(), Kinship::Sibling) };
+            }
+            let packed = Packed::compressed(bytes, self.encoder.encode(bytes, &self.elder.dictionary), elder);
+            // A family changes, as when its Pods start. A member that is unlike the elder becomes the next one.
+            if packed.bytes.len() <= bytes.len() / 6 {
+                return packed;
+            }
+        }
+        let (packed, elder) = self.against_exemplar(bytes).share();
+        if self.elders.len() >= self.sweep_at {
+            self.elders.retain(|_, (elder, _)| elder.strong_count() > 0);
+            self.sweep_at = 64 + self.elders.len() * 5 / 4;
+        }
+        self.elders.insert(family, (elder, key));
+        packed
+    }
+
+    fn against_exemplar(&mut self, bytes: &[u8]) -> Packed {
+        self.strangers += 1;
+        let Some(exemplar) = self.exemplar.source.upgrade().filter(|_| self.poor_results < PATIENCE) else {
+            return self.exemplify(bytes.to_vec(), bytes);
+        };
+        if self.strangers >= 64
+            && self.strangers.is_power_of_two()
+            && exemplar.bytes.len() + bytes.len() < RICHEST_EXEMPLAR
+        {
+            return self.exemplify([&exemplar.bytes, bytes].concat(), bytes);
+        }
+        let packed = Packed::compressed(bytes, self.encoder.encode(bytes, &self.exemplar.dictionary), exemplar);
+        self.poor_results = if packed.bytes.len() > bytes.len() / 3 { self.poor_results + 1 } else { 0 };
+        packed
+    }
+
+    /// Makes a new exemplar, which holds `object`, and packs that.
+    fn exemplify(&mut self, exemplar: Vec<u8>, object: &[u8]) -> Packed {
+        let dictionary = Dictionary::new(exemplar.clone(), Kinship::SameKind);
+        let exemplar = Arc::new(Packed::plain(exemplar));
+        (self.exemplar, self.poor_results) = (Prepared { source: Arc::downgrade(&exemplar), dictionary }, 0);
+        Packed::compressed(object, self.encoder.encode(object, &self.exemplar.dictionary), exemplar)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn noise(seed: u64, length: usize) -> Vec<u8> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        (0..length).map(|_| random.u8(..)).collect()
+    }
+
+    #[test]
+    fn a_sibling_costs_little_more_than_its_difference() {
+        let mut packer = Packer::default();
+        let members = (0..100).map(|n| {
+            let bytes = [noise(n % 2, 4000), noise(100 + n, 50)].concat();
+            packer.pack(&n.to_string().into(), Some(n % 2), &bytes)
+        });
+        let members: Vec<_> = members.collect();
+        assert!(members.iter().map(Packed::bytes).sum::<f64>() < 2.0 * 4100.0 + 100.0 * 150.0);
+    }
+
+    #[test]
+    fn a_dictionary_goes_with_the_last_object_that_needs_it() {
+        let mut packer = Packer::default();
+        let first = packer.pack(&"a".into(), Some(1), &noise(1, 999));
+        let second = packer.pack(&"b".into(), Some(1), &noise(1, 1000));
+        let dictionary = packer.exemplar.source.clone();
+        drop(first);
+        assert_eq!(second.unpack(), noise(1, 1000));
+        drop(second);
+        assert_eq!(dictionary.strong_count(), 0);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+        #[test]
+        fn whatever_is_packed_unpacks(objects in prop::collection::vec((0..3_u64, 0..4_u64, prop_oneof![0..40_usize, 0..80_000_usize]), 1..12)) {
+            let mut packer = Packer::default();
+            let mut kept = Vec::new();
+            for (seed, family, length) in objects {
+                let bytes = noise(seed, length);
+                kept.push(packer.pack(&(length % 3).to_string().into(), family.checked_sub(1), &bytes));
+                prop_assert_eq!(&*kept[kept.len() - 1].unpack(), &bytes[..]);
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+use super::{
+    Encoding,
+    decode::{self, Extent, Format},
+    head::{Head, Scan, scan_json},
+    memo::Memo,
+    pack::{Packed, Packer},
+};
+use crate::model::{CacheSpec, Kind, Object, Result, digest, upstream::kube_core::PartialObjectMeta};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::{
+    borrow::Cow,
+    ops::Deref,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+/// One version of one object: its head, and its wire bytes, which are decoded only when somebody reads them.
+pub struct Record {
+    head: Head,
+    body: Packed,
+    format: Format,
+    /// Of the wire bytes. One version can name two contents, after a restore or a change to a CRD's defaults.
+    digest: u64,
+    memo: OnceLock<Arc<Memo>>,
+    was_read: AtomicBool,
+}
+
+/// An object as it arrived, with its head read.
+pub struct Arrival<'a> {
+    pub scan: Scan,
+    bytes: Cow<'a, [u8]>,
+    format: Format,
+    digest: u64,
+}
+
+impl<'a> Arrival<'a> {
+    pub fn json(bytes: Cow<'a, [u8]>, kind: &Kind) -> Result<Self> {
+        let mut scan = scan_json(&bytes)?;
+        let mut bytes = bytes;
+        if !scan.typed {
+            let typed = decode::with_type(bytes.trim_ascii_start(), kind);
+            let place = &mut scan.managed_fields;
+            if place.end > place.start {
+                *place = place.start + typed.len() - bytes.len()..place.end + typed.len() - bytes.len();
+            }
+            bytes = typed.into();
+        }
+        let format = Format::Json { managed_fields: scan.managed_fields.start as u32..scan.managed_fields.end as u32 };
+        Ok(Self::new(scan, bytes, format))
+    }
+
+    pub fn new(scan: Scan, bytes: Cow<'a, [u8]>, format: Format) -> Self {
+        Self { digest: digest(bytes.trim_ascii_end()), scan, bytes, format }
+    }
+
+    /// Fails if the object holds protobuf that could not be decoded whole.
+    pub fn check(&self) -> Result<(), evenkeel_protobuf::Error> {
+        if let Format::Protobuf(message) = self.format { message.check(&self.bytes) } else { Ok(()) }
+    }
+
+    pub fn is(&self, record: &Record) -> bool {
+        self.digest == record.digest && self.scan.head.version == record.version
+    }
+
+    pub fn pack(self, packer: &mut Packer) -> Arc<Record> {
+        let body = packer.pack(&self.scan.head.key, self.scan.family, &self.bytes);
+        Record::new(self.scan.head, body, self.format, self.digest)
+    }
+}
+
+impl Record {
+    fn new(head: Head, body: Packed, format: Format, digest: u64) -> Arc<Self> {
+        Arc::new(Self { head, body, format, digest, memo: OnceLock::new(), was_read: AtomicBool::new(false) })
+    }
+
+    /// A response. It is not compressed, because the watch will soon replace it.
+    pub fn from_json(bytes: Vec<u8>, kind: &Kind) -> Result<Arc<Self>> {
+        let Arrival { scan, bytes, format, digest } = Arrival::json(bytes.into(), kind)?;
+        Ok(Self::new(scan.head, Packed::plain(bytes.into_owned()), format, digest))
+    }
+
+    /// What a `metadata_only` cache keeps of a response.
+    pub fn metadata_alone(&self, kind: &Kind) -> Result<Arc<Self>> {
+        Self::from_json(decode::metadata_alone(&self.body.unpack(), Encoding::Json)?, kind)
+    }
+
+    /// Without `managedFields`.
+    pub fn decode<T: DeserializeOwned>(&self, kind: &Kind) -> Result<T> {
+        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), Extent::WithoutManagedFields)
+    }
+
+    /// As [`Record::decode`], and without the body if `T` has no use for it.
+    pub fn decode_object<T: Object>(&self, kind: &Kind) -> Result<T> {
+        let extent = if T::metadata_api() { Extent::Metadata } else { Extent::WithoutManagedFields };
+        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), extent)
+    }
+
+    pub fn decode_metadata_with_managed_fields(&self, kind: &Kind) -> Result<PartialObjectMeta> {
+        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), Extent::MetadataWithManagedFields)
+    }
+
+    pub fn decode_with_managed_fields<T: DeserializeOwned>(&self, kind: &Kind) -> Result<T> {
+        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), Extent::Everything)
+    }
+
+    /// Whether the object is within a cache's selectors. `None` if only the server can tell.
+    pub fn is_selected_by(&self, spec: &CacheSpec) -> Option<bool> {
+        match self.matches(&spec.labels) {
+            false => Some(false),
+            true if spec.fields.is_empty() => Some(true),
+            true => spec.fields.matches(&self.decode::<Value>(&spec.kind).ok()?),
+        }
+    }
+
+    pub fn has_finalizer(&self, kind: &Kind, name: &str) -> bool {
+        let finalizers = self.decode_object::<PartialObjectMeta>(kind).ok().and_then(|it| it.metadata.finalizers);
+        finalizers.is_some_and(|finalizers| finalizers.iter().any(|other| other == name))
+    }
+
+    pub fn same_version(&self, other: &Record) -> bool {
+        self.version == other.version && self.uid() == other.uid()
+    }
+
+    pub fn same_bytes(&self, other: &Record) -> bool {
+        self.digest == other.digest
+    }
+
+    pub fn wire_len(&self) -> usize {
+        self.body.unpacked_len()
+    }
+
+    /// The memory held, decoded forms aside.
+    pub fn bytes(&self) -> f64 {
+        (size_of::<Self>() + self.head.bytes()) as f64 + self.body.bytes()
+    }
+
+    pub fn memo(&self) -> &Arc<Memo> {
+        self.memo.get_or_init(Arc::default)
+    }
+
+    pub fn remembered<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
+        self.memo.get()?.get()
+    }
+
+    /// Notes a read, and says whether there was an earlier one.
+    pub fn note_read(&self) -> bool {
+        self.was_read.swap(true, Relaxed)
+    }
+
+    /// Keeps what was decoded or fetched for another copy of this version.
+    pub fn inherit(&self, twin: &Record) {
+        if let Some(memo) = twin.memo.get() {
+            self.memo.get_or_init(|| memo.clone());
+        }
+    }
+}
+
+impl Deref for Record {
+    type Target = Head;
+
+    #[inline]
+    fn deref(&self) -> &Head {
+        &self.head
+    }
+}
+
+impl std::fmt::Debug for Record {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}#{}{:?}", self.key, self.uid(), self.version)
+    }
+}

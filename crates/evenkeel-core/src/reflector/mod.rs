@@ -1,0 +1,22 @@
+//! Keeping one store equal to the cluster: what to request next, and what each answer means.
+//!
+//! A [`Mirror`] is the store with its health. The [`Reflector`] fills it from lists and watches, and readers and writers
+//! teach it what their own requests have shown.
+
+mod health;
+mod machine;
+mod messages;
+mod mirror;
+mod paging;
+mod served;
+#[cfg(test)]
+mod tests;
+
+pub use {
+    health::{Health, Relists},
+    machine::Reflector,
+    messages::{Answer, Notice, Order},
+    mirror::{Lesson, Mirror, Origin},
+    paging::{FIRST_PAGE, Page, next_page_limit},
+    served::{Definition, Discovery, Served},
+};

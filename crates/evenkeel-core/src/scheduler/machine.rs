@@ -1,0 +1,315 @@
+use super::{
+    messages::{Cause, Ended, Ending, Mapped, Notice, Opinion, Started},
+    pace::{Hold, Pace, explain},
+    queue::{Lane, Position, Queue, Slot},
+};
+use crate::{
+    journal::{Interest, Report},
+    model::{CacheId, HashMap, Key, Kind, backoff::Backoff},
+    object::Record,
+    tracker::{Interests, Judgement, News, Route, Subscriptions},
+};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+/// Conflicts are quiet until this many come in a row.
+const QUIET_CONFLICTS: u32 = 10;
+/// An object that is slowed is reported again this often.
+const REMINDER: Duration = Duration::from_secs(300);
+/// An object counts as slowed between its holds too, and so for this long after each.
+const STILL_SLOWED: Duration = Duration::from_secs(10);
+
+/// What a controller has declared.
+pub struct Rules {
+    pub kind: Kind,
+    pub primaries: CacheId,
+    /// The caches whose objects wake their owners.
+    pub owned: Vec<CacheId>,
+    pub finalizer: Option<String>,
+    pub manager: String,
+    pub workers: usize,
+    pub backoff: Backoff,
+    pub period: Duration,
+}
+
+pub struct Scheduler {
+    rules: Rules,
+    primaries: HashMap<Key, Primary>,
+    // These four only find primaries. All that is known of one is in its record.
+    queue: Queue,
+    interests: Interests,
+    running: BTreeSet<(Instant, Key)>,
+    slowed: BTreeSet<(Instant, Key)>,
+    /// For the driver to take.
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Default)]
+struct Primary {
+    slot: Slot,
+    subscriptions: Subscriptions,
+    pace: Pace,
+    run: Option<Run>,
+    slowed: Option<Slowed>,
+}
+
+struct Run {
+    since: Instant,
+    /// The primary has left the cache, and is forgotten when this run ends.
+    went: Option<Arc<Record>>,
+    /// Another has taken its name since, and will start afresh.
+    successor: Option<Arc<News>>,
+}
+
+struct Slowed {
+    until: Instant,
+    reported: Instant,
+}
+
+/// How busy a controller is.
+pub struct Load {
+    pub primaries: usize,
+    pub running: usize,
+    pub slowed: usize,
+    pub queued_live: usize,
+    pub queued_routine: usize,
+    /// How many objects have ever been put in the queue.
+    pub adds: u64,
+    pub oldest_wait: Duration,
+    pub longest_run: Duration,
+    /// The summed age of the runs under way.
+    pub unfinished: Duration,
+}
+
+/// Where one primary stands.
+pub struct PrimaryState {
+    pub position: &'static str,
+    pub timer: Option<(Instant, Cause)>,
+    pub slowed: bool,
+    pub waits_on: Vec<Interest>,
+}
+
+impl Scheduler {
+    pub fn new(rules: Rules, random: fastrand::Rng) -> Self {
+        let queue = Queue::new(rules.backoff, rules.period, random);
+        let (primaries, interests, running, slowed, notices) = Default::default();
+        Self { rules, primaries, queue, interests, running, slowed, notices }
+    }
+
+    /// Takes the primaries that the cache holds when the controller starts.
+    pub fn begin(&mut self, mut keys: Vec<Key>, now: Instant) {
+        keys.sort_unstable();
+        for key in keys {
+            self.primaries.entry(key.clone()).or_default();
+            self.wake(&key, Cause::Start, now);
+        }
+    }
+
+    /// A key that names no known primary is ignored.
+    pub fn wake(&mut self, key: &Key, cause: Cause, now: Instant) {
+        if let Some(primary) = self.primaries.get_mut(key) {
+            self.queue.wake(key, &mut primary.slot, cause, now);
+        }
+    }
+
+    /// A run is about to read this.
+    pub fn asked(&mut self, key: &Key, interest: Interest) {
+        if let Some(primary) = self.primaries.get_mut(key) {
+            primary.subscriptions.asked(key, interest, &mut self.interests);
+        }
+    }
+
+    /// It runs the user's index functions.
+    pub fn changed(&mut self, news: &Arc<News>, opinion: Opinion, now: Instant) {
+        if news.cache == self.rules.primaries {
+            self.follow_primary(news);
+        }
+        for (key, route) in self.concerned(news, opinion) {
+            if let Some(primary) = self.primaries.get_mut(&key)
+                && primary.subscriptions.hear(news, route)
+            {
+                self.queue.wake(&key, &mut primary.slot, Cause::Changed(news.clone()), now);
+            }
+        }
+    }
+
+    fn follow_primary(&mut self, news: &Arc<News>) {
+        let step = &news.step;
+        let run = self.primaries.get_mut(&step.key).and_then(|primary| primary.run.as_mut());
+        match (run, &step.before, &step.after) {
+            (Some(run), Some(last), None) => (run.went, run.successor) = (run.went.take().or(Some(last.clone())), None),
+            (Some(run), None, _) if run.went.is_some() => run.successor = Some(news.clone()),
+            (Some(_), ..) => {}
+            (None, Some(last), None) => self.forget(last.clone()),
+            (None, ..) => drop(self.primaries.entry(step.key.clone()).or_default()),
+        }
+    }
+
+    fn concerned(&self, news: &News, opinion: Opinion) -> Vec<(Key, Route)> {
+        let (rules, step) = (&self.rules, &news.step);
+        let key_of = |namespace: Option<&str>, name: &str| {
+            let namespace = namespace.or(step.key.namespace()).filter(|_| rules.kind.is_namespaced());
+            Key::from_parts(namespace.unwrap_or_default(), name)
+        };
+        let mut concerned: Vec<(Key, Route)> = match opinion.mapped {
+            Mapped::Keys(keys) => keys.iter().map(|key| (key_of(key.namespace(), key.name()), Route::Mapped)).collect(),
+            Mapped::Everybody => self.primaries.keys().map(|key| (key.clone(), Route::Mapped)).collect(),
+        };
+        // No filter may keep a primary from getting its finalizer back.
+        if news.cache == rules.primaries && (!opinion.filtered || self.lacks_finalizer(step.after.as_deref())) {
+            concerned.push((step.key.clone(), if opinion.filtered { Route::Mapped } else { Route::Kin }));
+        }
+        if opinion.filtered {
+            return concerned;
+        }
+        if rules.owned.contains(&news.cache) {
+            let mut owners: Vec<&str> = Vec::new();
+            let controllers = step.states().filter_map(|state| state.controller());
+            owners.extend(controllers.filter(|owner| owner.is_a(&rules.kind)).map(|owner| owner.name));
+            owners.dedup();
+            concerned.extend(owners.into_iter().map(|name| (key_of(None, name), Route::Kin)));
+        }
+        self.interests.matching(news.cache, step, |interest, key| {
+            concerned.push((key.clone(), Route::Asked(interest.clone())));
+        });
+        concerned
+    }
+
+    fn lacks_finalizer(&self, primary: Option<&Record>) -> bool {
+        let Rules { kind, finalizer, .. } = &self.rules;
+        finalizer.as_ref().zip(primary).is_some_and(|(name, it)| !it.terminating && !it.has_finalizer(kind, name))
+    }
+
+    fn forget(&mut self, last: Arc<Record>) {
+        let key = &last.key;
+        if let Some(mut primary) = self.primaries.remove(key) {
+            debug_assert!(primary.run.is_none(), "{key} is forgotten while it runs");
+            self.queue.remove(key, &mut primary.slot);
+            primary.subscriptions.cancel(key, &mut self.interests);
+            primary.slowed.map(|slowed| self.slowed.remove(&(slowed.until, key.clone())));
+        }
+        self.notices.push(Notice::Gone(last));
+    }
+
+    /// Lets time pass.
+    pub fn tick(&mut self, now: Instant) {
+        while let Some(key) = self.queue.pop_due(now) {
+            if let Some((_, cause)) = self.primaries.get_mut(&key).and_then(|primary| primary.slot.timer.take()) {
+                self.wake(&key, cause, now);
+            }
+        }
+        while self.slowed.first().is_some_and(|(until, _)| *until <= now)
+            && let Some((_, key)) = self.slowed.pop_first()
+        {
+            self.primaries.entry(key).and_modify(|primary| primary.slowed = None);
+        }
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.queue.next_timer().into_iter().chain(self.slowed.first().map(|(until, _)| *until)).min()
+    }
+
+    /// Begins the next run, if somebody waits and a worker is free.
+    pub fn start(&mut self, now: Instant) -> Option<Started> {
+        if self.running.len() >= self.rules.workers {
+            return None;
+        }
+        let (key, since) = self.queue.pop()?;
+        let primary = self.primaries.get_mut(&key)?;
+        let Position::Waiting { cause, .. } = std::mem::take(&mut primary.slot.position) else {
+            debug_assert!(false, "{key} was in a lane, and did not wait");
+            return None;
+        };
+        primary.slot.position = Position::Running { cause: cause.clone(), again: None };
+        primary.run = Some(Run { since: now, went: None, successor: None });
+        primary.subscriptions.begin();
+        self.running.insert((now, key.clone()));
+        Some(Started { key, cause, waited: now - since })
+    }
+
+    pub fn ended(&mut self, key: &Key, ending: Ending, report: &Report, now: Instant) -> Option<Ended> {
+        let primary = self.primaries.get_mut(key)?;
+        let Run { since, went, successor } = primary.run.take()?;
+        self.running.remove(&(since, key.clone()));
+        if let Some(last) = went {
+            self.forget(last);
+            if let Some(news) = successor {
+                self.primaries.entry(key.clone()).or_default();
+                self.wake(key, Cause::Changed(news), now);
+            }
+            return Some(Ended { took: now - since, echoes: 0, keeps_conflicting: false });
+        }
+
+        let Judgement { woken_by, echoes } = match ending.is_success() {
+            true => primary.subscriptions.end(key, report, &mut self.interests),
+            false => primary.subscriptions.end_failed(report),
+        };
+        let Position::Running { cause, .. } = &primary.slot.position else { return None };
+        let hold = primary.pace.judge(report, cause, now);
+        // Never twice in a row, or a run that always makes something after setting its status would not rest.
+        let follows_up = report.status_is_outdated && ending.is_success() && !matches!(cause, Cause::OutdatedStatus);
+        let again = woken_by.map(Cause::Changed).or(report.stale.then_some(Cause::StaleAnswer));
+        if let Some(cause) = again.or(follows_up.then_some(Cause::OutdatedStatus)) {
+            self.queue.wake(key, &mut primary.slot, cause, now);
+        }
+        let keeps_conflicting = ending == Ending::Overtaken && primary.slot.failures >= QUIET_CONFLICTS;
+        self.queue.finish(key, &mut primary.slot, ending, hold.as_ref().map(|hold| hold.delay), now);
+        if let Some(hold) = hold {
+            self.note_slowed(key, &hold, now);
+        }
+        Some(Ended { took: now - since, echoes, keeps_conflicting })
+    }
+
+    fn note_slowed(&mut self, key: &Key, hold: &Hold<'_>, now: Instant) {
+        let Some(primary) = self.primaries.get_mut(key) else { return };
+        let earlier = primary.slowed.take();
+        earlier.as_ref().map(|earlier| self.slowed.remove(&(earlier.until, key.clone())));
+        let reported = earlier.map(|earlier| earlier.reported).filter(|reported| now - *reported < REMINDER);
+        let until = now + hold.delay + STILL_SLOWED;
+        primary.slowed = Some(Slowed { until, reported: reported.unwrap_or(now) });
+        self.slowed.insert((until, key.clone()));
+        if reported.is_none() {
+            let reason = hold.evidence.map(|effect| explain(effect, &self.rules.manager));
+            let reason = reason.unwrap_or_else(|| "it deletes again and again".into());
+            self.notices.push(Notice::Slowed { key: key.clone(), reason });
+        }
+    }
+
+    pub fn load(&self, now: Instant) -> Load {
+        let ages = || self.running.iter().map(|(since, _)| now - *since);
+        Load {
+            primaries: self.primaries.len(),
+            running: self.running.len(),
+            slowed: self.slowed.len(),
+            queued_live: self.queue.depth(Lane::Live),
+            queued_routine: self.queue.depth(Lane::Routine),
+            adds: self.queue.adds,
+            oldest_wait: self.queue.oldest_wait(now),
+            longest_run: ages().next().unwrap_or_default(),
+            unfinished: ages().sum(),
+        }
+    }
+
+    pub fn slowed(&self) -> impl Iterator<Item = &Key> {
+        self.slowed.iter().map(|(_, key)| key)
+    }
+
+    pub fn state_of(&self, key: &Key) -> Option<PrimaryState> {
+        let primary = self.primaries.get(key)?;
+        let position = match primary.slot.position {
+            Position::Idle => "idle",
+            Position::Waiting { .. } => "queued",
+            Position::Running { .. } => "running",
+        };
+        let waits_on = primary.subscriptions.held().cloned().collect();
+        Some(PrimaryState { position, timer: primary.slot.timer.clone(), slowed: primary.slowed.is_some(), waits_on })
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.primaries.is_empty() && self.interests.is_empty() && self.queue.next_timer().is_none()
+    }
+}

@@ -1,0 +1,101 @@
+//! What a scheduler and its driver say to each other.
+
+use crate::{model::Key, object::Record, tracker::News};
+use std::{fmt, sync::Arc, time::Duration};
+
+/// Why an object runs.
+#[derive(Clone, Debug)]
+pub enum Cause {
+    Start,
+    Periodic,
+    Changed(Arc<News>),
+    Stream,
+    Asked,
+    Retry,
+    StaleAnswer,
+    OutdatedStatus,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Changed(news) => return news.fmt(f),
+            Self::Start => "start",
+            Self::Periodic => "periodic run",
+            Self::Stream => "trigger stream",
+            Self::Asked => "the last run asked",
+            Self::Retry => "retry",
+            Self::StaleAnswer => "the last run saw a state that had passed",
+            Self::OutdatedStatus => "the last run changed what its status tells of",
+        })
+    }
+}
+
+/// What the user's triggers and filters make of a step.
+#[derive(Default)]
+pub struct Opinion {
+    pub mapped: Mapped,
+    /// A filter excludes it, except for triggers.
+    pub filtered: bool,
+}
+
+pub enum Mapped {
+    /// A bare name takes the namespace of the object that changed.
+    Keys(Vec<Key>),
+    /// A trigger could not say.
+    Everybody,
+}
+
+impl Default for Mapped {
+    fn default() -> Self {
+        Self::Keys(Vec::new())
+    }
+}
+
+pub struct Started {
+    pub key: Key,
+    pub cause: Cause,
+    pub waited: Duration,
+}
+
+/// How a run ended. The queue, the metrics and the debug page all go by this.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Done,
+    Requeued(Duration),
+    /// The world moved under the run. That is nobody's fault, and is not reported.
+    Overtaken,
+    Failed {
+        retry_after: Option<Duration>,
+    },
+    Terminal,
+    Panicked,
+    TimedOut,
+}
+
+impl Ending {
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Done | Self::Requeued(_))
+    }
+
+    pub fn is_failure(self) -> bool {
+        !self.is_success() && self != Self::Overtaken
+    }
+}
+
+pub struct Ended {
+    pub took: Duration,
+    /// How many steps during the run were its own.
+    pub echoes: u64,
+    /// So many conflicts have come in a row that they are no longer kept quiet.
+    pub keeps_conflicting: bool,
+}
+
+pub enum Notice {
+    /// A primary has left the cache in this state, and its last run has ended.
+    Gone(Arc<Record>),
+    Slowed {
+        key: Key,
+        reason: String,
+    },
+}

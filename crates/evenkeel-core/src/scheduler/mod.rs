@@ -1,0 +1,18 @@
+//! When each primary of one controller runs.
+//!
+//! The [`Scheduler`] has one record for each primary, with its place in the queue, its run, its subscriptions, its pace
+//! and its backoff. It hears of steps, of runs' questions and of their ends, and says who starts next.
+
+mod machine;
+mod messages;
+mod pace;
+mod queue;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+
+pub use {
+    machine::{Load, PrimaryState, Rules, Scheduler},
+    messages::{Cause, Ended, Ending, Mapped, Notice, Opinion, Started},
+};

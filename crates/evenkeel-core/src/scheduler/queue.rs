@@ -1,0 +1,166 @@
+//! Who runs next.
+//!
+//! Each primary is idle, waiting or running, and so is never in the queue twice and never runs twice at once.
+
+use super::messages::{Cause, Ending};
+use crate::model::{Key, backoff::Backoff};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+/// While both lanes wait, one run in this many is from the routine one, so it never starves.
+const ROUTINE_SHARE: u64 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lane {
+    Live,
+    Routine,
+}
+
+fn lane_of(cause: &Cause) -> Lane {
+    if matches!(cause, Cause::Start | Cause::Periodic) { Lane::Routine } else { Lane::Live }
+}
+
+#[derive(Default)]
+pub(super) enum Position {
+    #[default]
+    Idle,
+    Waiting {
+        ticket: u64,
+        cause: Cause,
+    },
+    Running {
+        cause: Cause,
+        again: Option<Cause>,
+    },
+}
+
+/// One primary's part of the queue.
+#[derive(Default)]
+pub(super) struct Slot {
+    pub position: Position,
+    pub timer: Option<(Instant, Cause)>,
+    pub failures: u32,
+    retry_at: Option<Instant>,
+    held_until: Option<Instant>,
+}
+
+struct Waiting {
+    key: Key,
+    since: Instant,
+}
+
+/// The order of the primaries that wait, for a worker or for a time.
+pub(super) struct Queue {
+    backoff: Backoff,
+    period: Duration,
+    random: fastrand::Rng,
+    lanes: [BTreeMap<u64, Waiting>; 2],
+    timers: BTreeSet<(Instant, Key)>,
+    /// How many objects have been put in a lane, and taken out.
+    pub adds: u64,
+    starts: u64,
+}
+
+impl Queue {
+    pub fn new(backoff: Backoff, period: Duration, random: fastrand::Rng) -> Self {
+        let (lanes, timers) = Default::default();
+        Self { backoff, period, random, lanes, timers, adds: 0, starts: 0 }
+    }
+
+    pub fn remove(&mut self, key: &Key, slot: &mut Slot) {
+        self.set_timer(key, slot, None);
+        if let Position::Waiting { ticket, cause } = std::mem::take(&mut slot.position) {
+            self.lanes[lane_of(&cause) as usize].remove(&ticket);
+        }
+    }
+
+    pub fn wake(&mut self, key: &Key, slot: &mut Slot, cause: Cause, now: Instant) {
+        let since = match &mut slot.position {
+            Position::Running { again, .. } => {
+                again.get_or_insert(cause);
+                return;
+            }
+            Position::Waiting { cause: earlier, .. } if lane_of(earlier) <= lane_of(&cause) => return,
+            Position::Waiting { ticket, .. } => {
+                self.lanes[Lane::Routine as usize].remove(ticket).map_or(now, |waiting| waiting.since)
+            }
+            Position::Idle => match slot.held_until.filter(|until| *until > now) {
+                Some(until) => return self.set_timer(key, slot, Some((until, cause))),
+                None => now,
+            },
+        };
+        self.adds += 1;
+        self.lanes[lane_of(&cause) as usize].insert(self.adds, Waiting { key: key.clone(), since });
+        slot.position = Position::Waiting { ticket: self.adds, cause };
+        self.set_timer(key, slot, None);
+    }
+
+    /// An object whose time has come. Its slot still has the timer, with its cause.
+    pub fn pop_due(&mut self, now: Instant) -> Option<Key> {
+        self.timers.first().filter(|(due, _)| *due <= now)?;
+        self.timers.pop_first().map(|(_, key)| key)
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    /// The object to run next, and since when it has waited.
+    pub fn pop(&mut self) -> Option<(Key, Instant)> {
+        let [live, routine] = &mut self.lanes;
+        let (first, second) =
+            if (self.starts + 1).is_multiple_of(ROUTINE_SHARE) { (routine, live) } else { (live, routine) };
+        let (_, Waiting { key, since }) = first.pop_first().or_else(|| second.pop_first())?;
+        self.starts += 1;
+        Some((key, since))
+    }
+
+    /// Ends a run. With a `hold`, nothing at all starts the next one sooner.
+    pub fn finish(&mut self, key: &Key, slot: &mut Slot, ending: Ending, hold: Option<Duration>, now: Instant) {
+        let position = std::mem::take(&mut slot.position);
+        debug_assert!(matches!(position, Position::Running { .. }), "{key} has ended a run that never began");
+        if ending.is_success() || ending == Ending::Terminal {
+            (slot.failures, slot.retry_at) = (0, None);
+        }
+        let timer = match ending {
+            Ending::Done => Some((now + self.period.mul_f64(0.95 + self.random.f64() / 10.0), Cause::Periodic)),
+            Ending::Requeued(delay) => Some((now + delay, Cause::Asked)),
+            Ending::Terminal => None,
+            Ending::Failed { retry_after: Some(delay) } => Some((now + delay, Cause::Retry)),
+            Ending::Failed { retry_after: None } | Ending::Overtaken | Ending::Panicked | Ending::TimedOut => {
+                // A run that a change brought forward is not one more failure. The retry keeps its time.
+                if slot.retry_at.is_none_or(|at| at <= now) {
+                    slot.retry_at = Some(now + self.backoff.delay(slot.failures, &mut self.random));
+                    slot.failures = slot.failures.saturating_add(1);
+                }
+                slot.retry_at.map(|at| (at, Cause::Retry))
+            }
+        };
+        let earliest = now + hold.unwrap_or_default();
+        slot.held_until = hold.map(|_| earliest);
+        self.set_timer(key, slot, timer.map(|(due, cause)| (due.max(earliest), cause)));
+        if let Position::Running { again: Some(cause), .. } = position {
+            self.wake(key, slot, cause, now);
+        }
+    }
+
+    pub fn depth(&self, lane: Lane) -> usize {
+        self.lanes[lane as usize].len()
+    }
+
+    /// How long the objects at the heads of the lanes have waited.
+    pub fn oldest_wait(&self, now: Instant) -> Duration {
+        let heads = self.lanes.iter().filter_map(|lane| lane.first_key_value());
+        heads.map(|(_, waiting)| now - waiting.since).max().unwrap_or_default()
+    }
+
+    fn set_timer(&mut self, key: &Key, slot: &mut Slot, timer: Option<(Instant, Cause)>) {
+        if let Some((due, _)) = slot.timer.take() {
+            self.timers.remove(&(due, key.clone()));
+        }
+        self.timers.extend(timer.as_ref().map(|(due, _)| (*due, key.clone())));
+        slot.timer = timer;
+    }
+}

@@ -1,0 +1,20 @@
+//! What one watch has delivered and what this process has learned ahead of it, and ways to look things up in that.
+
+pub mod index;
+mod overlay;
+pub mod query;
+mod restore;
+#[cfg(test)]
+mod simulation;
+mod step;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use {
+    overlay::{Fact, Store},
+    query::{Lookup, Query},
+    restore::{Evidence, Mark},
+    step::Step,
+    table::Table,
+};

@@ -1,0 +1,334 @@
+//! What one watch has delivered, and an overlay of what this process has learned ahead of it.
+//!
+//! The watched objects are always the server's state at `position`. A response never enters them, because a late
+//! event would then undo it. It goes into the overlay, and leaves when the position passes it.
+//!
+//! Each input appends the steps that it causes in what readers see.
+
+use super::{
+    restore::{Evidence, Mark},
+    step::{Step, push_steps},
+    table::Table,
+};
+use crate::{
+    model::{HashMap, Key, Version},
+    object::Record,
+};
+use std::{collections::BTreeSet, sync::Arc};
+
+/// What a response says of one key.
+#[derive(Clone, Debug)]
+pub enum Fact {
+    Present(Arc<Record>),
+    /// At this version there was no such object within the selectors.
+    Absent(Version),
+    /// The object was deleted at some time after this version. Most deletions do not say when.
+    Deleted {
+        uid: String,
+        after: Version,
+    },
+}
+
+impl Fact {
+    fn version(&self) -> &Version {
+        match self {
+            Self::Present(record) => &record.version,
+            Self::Absent(version) | Self::Deleted { after: version, .. } => version,
+        }
+    }
+
+    fn record(&self) -> Option<&Arc<Record>> {
+        if let Self::Present(record) = self { Some(record) } else { None }
+    }
+
+    fn buries(&self, record: Option<&Arc<Record>>) -> bool {
+        matches!((self, record), (Self::Deleted { uid, .. }, Some(record)) if uid == record.uid())
+    }
+}
+
+/// A key whose state only the server knows.
+struct Doubt {
+    serial: u64,
+    /// The position that settles it, if one does.
+    until: Option<u128>,
+}
+
+#[derive(PartialEq)]
+enum History {
+    Same,
+    Restored,
+}
+
+#[derive(Default)]
+pub struct Store {
+    watched: Table,
+    /// The version of the last list, event or bookmark.
+    position: Option<Version>,
+    overlay: HashMap<Key, (u128, Fact)>,
+    /// The overlay's entries that the position has not reached.
+    ahead: BTreeSet<(u128, Key)>,
+    doubts: HashMap<Key, Doubt>,
+    doubts_raised: u64,
+    /// Nothing can be proven from it, so reads go to the server.
+    distrusted: bool,
+    /// How many restores it has followed.
+    history: u64,
+}
+
+impl Store {
+    /// What readers see.
+    #[inline]
+    pub fn get(&self, key: &Key) -> Option<&Arc<Record>> {
+        match self.overlay.get(key) {
+            Some((_, fact)) => fact.record(),
+            None => self.watched.get(key),
+        }
+    }
+
+    /// What readers see, in no order.
+    pub fn records(&self, namespace: Option<&str>) -> impl Iterator<Item = &Arc<Record>> {
+        let overlaid = self.overlay.values().filter_map(|(_, fact)| fact.record());
+        let overlaid = overlaid.filter(move |record| namespace.is_none() || record.key.namespace() == namespace);
+        self.watched.records(namespace).filter(|record| !self.overlay.contains_key(&record.key)).chain(overlaid)
+    }
+
+    pub fn watched(&self, key: &Key) -> Option<&Arc<Record>> {
+        self.watched.get(key)
+    }
+
+    #[inline]
+    pub fn position(&self) -> Option<&Version> {
+        self.position.as_ref()
+    }
+
+    /// The position as a number. Zero before the first list.
+    pub fn reached(&self) -> u128 {
+        self.position.as_ref().and_then(Version::number).unwrap_or_default()
+    }
+
+    /// The newest version known to have existed. A later consistent list is older only after a restore.
+    pub fn high_water(&self) -> u128 {
+        self.ahead.last().map_or(self.reached(), |(at, _)| *at)
+    }
+
+    pub fn overlay_len(&self) -> usize {
+        self.overlay.len() + self.doubts.len()
+    }
+
+    /// Whether its watch has ended, or the server has sent a version that is not a number.
+    #[inline]
+    pub fn is_distrusted(&self) -> bool {
+        self.distrusted
+    }
+
+    pub fn distrust(&mut self) {
+        self.distrusted = true;
+    }
+
+    /// Taken before a request is sent, and given back with its answer.
+    pub fn mark(&self) -> Mark {
+        Mark {
+            history: self.history,
+            reached: self.reached(),
+            high_water: self.high_water(),
+            doubts: self.doubts_raised,
+        }
+    }
+
+    /// Whether a restore has been followed since the mark. An answer may then belong to a history that is gone.
+    pub fn has_reset_since(&self, mark: &Mark) -> bool {
+        self.history != mark.history
+    }
+
+    /// Whether an answer shows that the cluster has gone back in time.
+    pub fn went_back(&self, mark: &Mark, evidence: Evidence<'_>) -> bool {
+        !self.has_reset_since(mark) && !self.distrusted && evidence.contradicts(mark, self.reached(), &self.watched)
+    }
+
+    /// An `ADDED` or `MODIFIED` event.
+    pub fn put(&mut self, record: Arc<Record>, steps: &mut Vec<Step>) {
+        let (key, version) = (record.key.clone(), record.version.clone());
+        self.event(&key, version, steps, |watched| watched.insert(record));
+    }
+
+    /// A `DELETED` event, which may only mean that the object left the selectors.
+    pub fn remove(&mut self, key: &Key, version: Version, steps: &mut Vec<Step>) {
+        self.event(key, version, steps, |watched| watched.remove(key));
+    }
+
+    fn event(&mut self, key: &Key, version: Version, steps: &mut Vec<Step>, change: impl FnOnce(&mut Table)) {
+        if self.is_behind(&version) {
+            return;
+        }
+        let before = self.get(key).cloned();
+        change(&mut self.watched);
+        self.move_to(version.clone());
+        self.retire(key);
+        push_steps(key, before, self.get(key).cloned(), Some(version), steps);
+        self.retire_passed(steps);
+    }
+
+    pub fn bookmark(&mut self, version: Version, steps: &mut Vec<Step>) {
+        if !self.is_behind(&version) {
+            self.move_to(version);
+            self.retire_passed(steps);
+        }
+    }
+
+    /// Replaces the watched objects, unless the list is older than they are.
+    pub fn relist(&mut self, listed: Table, version: Version, steps: &mut Vec<Step>) {
+        if !self.is_behind(&version) {
+            self.replace(listed, version, History::Same, steps);
+        }
+    }
+
+    /// Takes a list without making steps, if it is the first thing known. Otherwise it gives the list back.
+    pub fn load(&mut self, listed: Table, version: &Version) -> Option<Table> {
+        if self.position.is_some() || !self.overlay.is_empty() {
+            return Some(listed);
+        }
+        self.watched = listed;
+        self.move_to(version.clone());
+        None
+    }
+
+    /// Follows a cluster that was restored from a backup. Every remembered version is void.
+    pub fn reset(&mut self, listed: Table, version: Version, steps: &mut Vec<Step>) {
+        self.history += 1;
+        self.replace(listed, version, History::Restored, steps);
+    }
+
+    fn replace(&mut self, listed: Table, version: Version, history: History, steps: &mut Vec<Step>) {
+        let restored = history == History::Restored;
+        let (first, relisted) = (steps.len(), self.position.is_some());
+        let old = std::mem::replace(&mut self.watched, listed);
+        let overlaid: HashMap<Key, _> =
+            self.overlay.iter().map(|(key, (_, fact))| (key.clone(), fact.record().cloned())).collect();
+        self.move_to(version);
+        if restored {
+            self.overlay.clear();
+            self.ahead.clear();
+        }
+        overlaid.keys().for_each(|key| self.retire(key));
+
+        let mut compare =
+            |key: &Key, before: Option<Arc<Record>>, comparable: bool| match (before, self.get(key).cloned()) {
+                (Some(before), Some(after))
+                    if comparable && before.same_version(&after) && !before.same_bytes(&after) =>
+                {
+                    steps.push(Step {
+                        key: key.clone(),
+                        before: Some(before),
+                        after: Some(after),
+                        version: None,
+                        relisted,
+                    });
+                }
+                (before, after) => {
+                    let version = after.as_ref().map(|record| record.version.clone());
+                    push_steps(key, before, after, version, steps);
+                }
+            };
+        let appeared = self.watched.records(None).filter(|record| old.get(&record.key).is_none());
+        for record in old.records(None).chain(appeared).filter(|record| !overlaid.contains_key(&record.key)) {
+            compare(&record.key, old.get(&record.key).cloned(), true);
+        }
+        // A response and a list item of one version may differ in encoding alone.
+        overlaid.into_iter().for_each(|(key, before)| compare(&key, before, restored));
+        steps[first..].iter_mut().for_each(|step| step.relisted = relisted);
+    }
+
+    /// Takes in a response, if it is news.
+    pub fn offer(&mut self, key: &Key, fact: Fact, steps: &mut Vec<Step>) {
+        self.distrusted |= fact.version().number().is_none();
+        let Some(mut at) = fact.version().number().filter(|_| !self.distrusted) else { return };
+        let before = self.get(key).cloned();
+        if fact.buries(before.as_ref()) {
+            at = at.max(before.as_ref().and_then(|record| record.version.number()).unwrap_or_default());
+        } else if at <= self.known_at(key) || self.overlay.get(key).is_some_and(|(_, held)| held.buries(fact.record()))
+        {
+            return;
+        }
+        debug_assert!(fact.record().is_none_or(|record| record.key == *key), "a fact is filed under another key");
+        let version = (!matches!(fact, Fact::Deleted { .. })).then(|| fact.version().clone());
+        if let Some((replaced, _)) = self.overlay.insert(key.clone(), (at, fact)) {
+            self.ahead.remove(&(replaced, key.clone()));
+        }
+        if at > self.reached() {
+            self.ahead.insert((at, key.clone()));
+        }
+        push_steps(key, before, self.get(key).cloned(), version, steps);
+    }
+
+    /// The version as of which this key's state is known.
+    pub fn known_at(&self, key: &Key) -> u128 {
+        self.overlay.get(key).map_or(0, |(at, _)| *at).max(self.reached())
+    }
+
+    /// Notes that the key has changed in a way that cannot be put in the overlay, at `version` if that is known.
+    pub fn doubt(&mut self, key: &Key, version: Option<&Version>) {
+        let mut until = version.and_then(Version::number);
+        if until.is_some_and(|until| until <= self.known_at(key)) {
+            return;
+        }
+        if let Some(earlier) = self.doubts.get(key) {
+            until = until.zip(earlier.until).map(|(new, old)| new.max(old));
+        }
+        self.doubts_raised += 1;
+        self.doubts.insert(key.clone(), Doubt { serial: self.doubts_raised, until });
+    }
+
+    #[inline]
+    pub fn is_doubtful(&self, key: &Key) -> bool {
+        self.doubts.contains_key(key)
+    }
+
+    pub fn doubtful(&self) -> impl Iterator<Item = &Key> {
+        self.doubts.keys()
+    }
+
+    /// Drops a key's doubt, if it was raised before a consistent read of that key began.
+    pub fn resolve(&mut self, key: &Key, mark: &Mark) {
+        if self.doubts.get(key).is_some_and(|doubt| doubt.serial <= mark.doubts) {
+            self.doubts.remove(key);
+        }
+    }
+
+    /// Drops the doubts that were raised before a consistent list began.
+    pub fn resolve_all(&mut self, mark: &Mark) {
+        self.doubts.retain(|_, doubt| doubt.serial > mark.doubts);
+    }
+
+    fn is_behind(&self, version: &Version) -> bool {
+        !self.distrusted && version.number().is_some_and(|number| number < self.reached())
+    }
+
+    fn move_to(&mut self, version: Version) {
+        // A resource that was never written may be listed at "0", which is merely before everything.
+        self.distrusted |= version.number().is_none() && version != Version::parse("0");
+        self.position = Some(version);
+        let reached = self.reached();
+        if !self.doubts.is_empty() {
+            self.doubts.retain(|_, doubt| doubt.until.is_none_or(|until| until > reached));
+        }
+    }
+
+    /// Drops the key's overlay entry if the watch has caught up with it.
+    fn retire(&mut self, key: &Key) {
+        let Some((at, fact)) = self.overlay.get(key).filter(|(at, _)| *at <= self.reached()) else { return };
+        let (at, still_needed) = (*at, fact.buries(self.watched.get(key)));
+        self.ahead.remove(&(at, key.clone()));
+        if !still_needed {
+            self.overlay.remove(key);
+        }
+    }
+
+    fn retire_passed(&mut self, steps: &mut Vec<Step>) {
+        while let Some((_, key)) = self.ahead.first().filter(|(at, _)| *at <= self.reached()).cloned() {
+            let before = self.get(&key).cloned();
+            self.retire(&key);
+            push_steps(&key, before, self.get(&key).cloned(), None, steps);
+        }
+        debug_assert!(self.ahead.len() <= self.overlay.len(), "an entry that is ahead has left the overlay");
+    }
+}

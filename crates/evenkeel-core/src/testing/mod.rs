@@ -1,0 +1,4 @@
+//! What the simulations, the fuzzing and the unit tests share.
+
+pub mod fixtures;
+pub mod seeds;

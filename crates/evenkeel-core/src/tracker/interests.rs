@@ -1,0 +1,179 @@
+//! Finds the interests that a step matches, without looking at the others.
+//!
+//! Each interest is filed under something that every matching object must have: its key, one of its labels, or an
+//! index value. A step then looks only under what its own object has. The files are named by digests, so two may
+//! share one, and every candidate is checked.
+
+use crate::{
+    journal::{Interest, Subject},
+    model::{CacheId, HashMap, HashSet, Key, digest, labels::Test},
+    object::Record,
+    store::{Lookup, Step},
+};
+use std::sync::Arc;
+
+#[derive(Hash)]
+enum Mark<'a> {
+    Key(&'a Key),
+    Label(&'a str, &'a str),
+    HasLabel(&'a str),
+    /// `None` is for an object whose values cannot be computed.
+    Indexed(u64, Option<&'a str>),
+    Anything,
+}
+
+fn file(cache: CacheId, namespace: Option<&str>, mark: Mark<'_>) -> u64 {
+    digest((cache, namespace, mark))
+}
+
+struct Filed {
+    files: Vec<u64>,
+    primaries: HashSet<Key>,
+}
+
+#[derive(Default)]
+pub struct Interests {
+    /// Equal interests of different primaries are one entry.
+    all: HashMap<Arc<Interest>, Filed>,
+    files: HashMap<u64, HashSet<Arc<Interest>>>,
+    /// By cache, how many queries there are. Most caches have none, and their steps then skip the labels.
+    queries: HashMap<CacheId, usize>,
+    /// By cache and index, how to compute an object's values, and how many queries need them.
+    indexes: HashMap<(CacheId, u64), (Lookup, usize)>,
+}
+
+impl Interests {
+    pub fn add(&mut self, interest: Interest, primary: &Key) -> Arc<Interest> {
+        let interest = self.all.get_key_value(&interest).map_or_else(|| Arc::new(interest), |(known, _)| known.clone());
+        if !self.all.contains_key(&interest) {
+            let files = self.choose_files(&interest);
+            for file in &files {
+                self.files.entry(*file).or_default().insert(interest.clone());
+            }
+            if let Subject::Query(query) = &interest.subject {
+                *self.queries.entry(interest.cache).or_default() += 1;
+                if let Some(lookup) = query.lookups.first() {
+                    self.indexes.entry((interest.cache, lookup.index.id)).or_insert_with(|| (lookup.clone(), 0)).1 += 1;
+                }
+            }
+            self.all.insert(interest.clone(), Filed { files, primaries: HashSet::default() });
+        }
+        self.all.get_mut(&interest).map(|filed| filed.primaries.insert(primary.clone()));
+        interest
+    }
+
+    pub fn remove(&mut self, interest: &Interest, primary: &Key) {
+        if !self
+            .all
+            .get_mut(interest)
+            .is_some_and(|filed| filed.primaries.remove(primary) && filed.primaries.is_empty())
+        {
+            return;
+        }
+        for file in self.all.remove(interest).into_iter().flat_map(|filed| filed.files) {
+            if self.files.get_mut(&file).is_some_and(|filed| filed.remove(interest) && filed.is_empty()) {
+                self.files.remove(&file);
+            }
+        }
+        if let Subject::Query(query) = &interest.subject {
+            self.queries.entry(interest.cache).and_modify(|count| *count -= 1);
+            if let Some(lookup) = query.lookups.first() {
+                self.indexes.entry((interest.cache, lookup.index.id)).and_modify(|(_, count)| *count -= 1);
+            }
+        }
+    }
+
+    fn choose_files(&self, Interest { cache, subject }: &Interest) -> Vec<u64> {
+        let query = match subject {
+            Subject::Key(key) => return vec![file(*cache, None, Mark::Key(key))],
+            Subject::Query(query) => query,
+        };
+        let file = |mark| file(*cache, query.namespace.as_deref(), mark);
+        if let Some(Lookup { index, value, .. }) = query.lookups.first() {
+            return vec![file(Mark::Indexed(index.id, Some(value))), file(Mark::Indexed(index.id, None))];
+        }
+        let choices = query.labels.requirements().filter_map(|requirement| match &requirement.test {
+            Test::In(values) => Some(values.iter().map(|value| file(Mark::Label(&requirement.key, value))).collect()),
+            Test::Exists | Test::Above(_) | Test::Below(_) => Some(vec![file(Mark::HasLabel(&requirement.key))]),
+            Test::NotIn(_) | Test::Missing => None,
+        });
+        // The emptiest, so that `app=web,instance=<name>` for many primaries does not pile up under `app=web`.
+        let crowd =
+            |files: &Vec<u64>| files.iter().filter_map(|file| self.files.get(file)).map(HashSet::len).sum::<usize>();
+        choices.min_by_key(crowd).unwrap_or_else(|| vec![file(Mark::Anything)])
+    }
+
+    /// Calls `found` for each interest that the old or the new state matches, with each primary that has it.
+    pub fn matching(&self, cache: CacheId, step: &Step, mut found: impl FnMut(&Arc<Interest>, &Key)) {
+        let mut files = vec![file(cache, None, Mark::Key(&step.key))];
+        if self.queries.get(&cache).is_some_and(|count| *count > 0) {
+            step.states().for_each(|state| self.files_of(cache, state, &mut files));
+            files.sort_unstable();
+            files.dedup();
+        }
+        for interest in files.iter().filter_map(|file| self.files.get(file)).flatten() {
+            let matches = match &interest.subject {
+                Subject::Key(key) => *key == step.key,
+                Subject::Query(query) => step.states().any(|state| query.matches(state)),
+            };
+            if matches && interest.cache == cache {
+                self.all
+                    .get(interest)
+                    .into_iter()
+                    .flat_map(|filed| &filed.primaries)
+                    .for_each(|key| found(interest, key));
+            }
+        }
+    }
+
+    fn files_of(&self, cache: CacheId, record: &Record, files: &mut Vec<u64>) {
+        let in_use = self.indexes.iter().filter(|((of, _), (_, count))| *of == cache && *count > 0);
+        let indexed: Vec<_> = in_use.map(|((_, id), (lookup, _))| (*id, lookup.values(record))).collect();
+        for namespace in [None].into_iter().chain(record.key.namespace().map(Some)) {
+            let mut look = |mark| files.push(file(cache, namespace, mark));
+            look(Mark::Anything);
+            for (key, value) in record.labels() {
+                look(Mark::Label(key, value));
+                look(Mark::HasLabel(key));
+            }
+            for (id, values) in &indexed {
+                match values {
+                    Some(values) => values.iter().for_each(|value| look(Mark::Indexed(*id, Some(value)))),
+                    None => look(Mark::Indexed(*id, None)),
+                }
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty() && self.files.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{model::Labels, store::Query, testing::fixtures::Sample};
+
+    #[test]
+    fn a_change_looks_at_few_interests_however_many_share_a_label() {
+        let mut interests = Interests::default();
+        for n in 0..10_000 {
+            let labels = Labels::from(format!("app=web,instance=i{n}")).0.unwrap();
+            interests.add(
+                Interest { cache: CacheId(0), subject: Subject::Query(Query { labels, ..Query::default() }) },
+                &n.to_string().into(),
+            );
+        }
+        let record = Sample::new("d", 1, 1).label("app", "web").label("instance", "i77").record();
+        let mut files = Vec::new();
+        interests.files_of(CacheId(0), &record, &mut files);
+        assert_eq!(files.iter().filter_map(|file| interests.files.get(file)).flatten().count(), 2);
+
+        let mut found = Vec::new();
+        let step = Step { key: record.key.clone(), before: Some(record), after: None, version: None, relisted: false };
+        interests.matching(CacheId(0), &step, |_, primary| found.push(primary.to_string()));
+        assert_eq!(found, ["77"]);
+    }
+}

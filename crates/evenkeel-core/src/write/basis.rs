@@ -1,0 +1,158 @@
+//! What a write rests on: the conditions of its first request, and whether it may be sent again after a conflict.
+
+use super::{
+    conditions::Conditions,
+    host::{Cached, Host},
+    writer::Writer,
+};
+use crate::{
+    journal::Sight,
+    model::{Error, ErrorKind, Result, json::without_nulls},
+    object::Record,
+};
+use serde_json::Value;
+use std::sync::Arc;
+
+/// A request with a version can meet one conflict after another. After this many, the run is repeated instead.
+const RESENDS: usize = 8;
+
+/// What a write would get wrong if the object were not as the run's code saw it.
+pub(super) enum Reliance {
+    /// These lists, by JSON pointer. There may be none.
+    Lists(Vec<String>),
+    Everything,
+}
+
+impl Reliance {
+    pub const NOTHING: Self = Self::Lists(Vec::new());
+
+    fn is_nothing(&self) -> bool {
+        matches!(self, Self::Lists(lists) if lists.is_empty())
+    }
+}
+
+/// The state that a request starts from, and the conditions that say so.
+#[derive(Clone)]
+pub(super) struct Basis {
+    pub record: Option<Arc<Record>>,
+    pub conditions: Conditions,
+}
+
+impl Basis {
+    pub fn of(record: Arc<Record>) -> Self {
+        Self { conditions: Conditions::of(&record), record: Some(record) }
+    }
+
+    pub fn absence() -> Self {
+        Self { record: None, conditions: Conditions::absence() }
+    }
+
+    fn is_absence(&self) -> bool {
+        self.conditions.version == Conditions::absence().version
+    }
+}
+
+impl<H: Host> Writer<'_, H> {
+    /// A run's write is first conditional on a version, since only that proves the next version its own.
+    pub(super) async fn first_basis(&self, stated: &Conditions, reliance: &Reliance) -> Result<Basis> {
+        let known = match self.sight() {
+            Sight::Object(seen) if self.options.locked || !reliance.is_nothing() => Cached::Present(seen),
+            Sight::Absence if stated.uid.is_none() && stated.version.is_none() => return Ok(Basis::absence()),
+            _ => self.newest_known().await?,
+        };
+        let implied = match &known {
+            Cached::Present(record) if self.run.is_some() || self.options.locked => Conditions::of(record),
+            Cached::Absent if self.can_rest_on_cached_absence(stated, reliance) => Conditions::absence(),
+            _ => Conditions::default(),
+        };
+        let conditions = stated.or(implied);
+        if self.options.locked && conditions.version.is_none() {
+            let (kind, key) = (&self.kind, &self.key);
+            return Err(Error::misuse(format!(
+                "`.locked()` needs a version of {kind} {key}; cache the kind, or get the object in this run"
+            )));
+        }
+        Ok(Basis { record: known.record().cloned(), conditions })
+    }
+
+    fn can_rest_on_cached_absence(&self, stated: &Conditions, reliance: &Reliance) -> bool {
+        let shows_all = self.cache.is_some_and(|cache| !cache.is_selective());
+        let is_replacement = matches!(reliance, Reliance::Everything);
+        self.run.is_some() && shows_all && stated.uid.is_none() && !is_replacement && !self.options.locked
+    }
+
+    /// The newest known state of the object that the caller met.
+    async fn newest_known(&self) -> Result<Cached> {
+        let cached = self.host.cached(&self.key).await?;
+        Ok(match self.run.and_then(|run| run.believed(&self.address())) {
+            Some(believed) if cached.record().is_none_or(|cached| cached.uid() != believed.uid()) => {
+                Cached::Present(believed)
+            }
+            _ => cached,
+        })
+    }
+
+    /// Sends from `basis`, and again after each conflict that leaves alone what the write rests on.
+    pub(super) async fn send_past_conflicts<Fut: Future<Output = Result<Arc<Record>>>>(
+        &self,
+        mut basis: Basis,
+        stated: &Conditions,
+        reliance: &Reliance,
+        send: impl Fn(Basis) -> Fut,
+    ) -> Result<Arc<Record>> {
+        // The status of a custom resource ignores a UID, and would take a write that was meant for a predecessor.
+        if self.options.status && basis.conditions.uid.is_some() && basis.conditions.version.is_none() {
+            basis = self.live_basis(&basis, reliance, self.conflict("another object has taken its name")).await?;
+        }
+        let is_fixed = self.options.locked || stated.version.is_some();
+        let mut resends = 0;
+        loop {
+            let conflict = match send(basis.clone()).await {
+                Err(error) if error.is_stale() && !is_fixed && basis.conditions.version.is_some() => error,
+                result => return result,
+            };
+            resends += 1;
+            if resends > RESENDS || (matches!(reliance, Reliance::Everything) && !basis.is_absence()) {
+                return Err(conflict);
+            }
+            // A request without a version could land after a successor's write, and undo it.
+            let needs_version = self.has_successor || self.options.status;
+            if needs_version || basis.is_absence() || self.relies_on_what_it_saw(reliance) {
+                basis = self.live_basis(&basis, reliance, conflict).await?;
+            } else {
+                basis.conditions.version = None;
+            }
+        }
+    }
+
+    fn relies_on_what_it_saw(&self, reliance: &Reliance) -> bool {
+        !reliance.is_nothing() && matches!(self.sight(), Sight::Object(_))
+    }
+
+    /// The object as it is now, if the write means the same there. Otherwise it fails with `conflict`.
+    async fn live_basis(&self, last: &Basis, reliance: &Reliance, conflict: Error) -> Result<Basis> {
+        let live = match self.host.live(&self.key).await? {
+            Some(live) => live,
+            None if last.is_absence() => return Ok(Basis::absence()),
+            None if self.options.status => {
+                let message = format!("cannot write the status of {} {}: it has been deleted", self.kind, self.key);
+                return Err(Error::new(ErrorKind::NotFound, message));
+            }
+            None => return Err(conflict),
+        };
+        let is_another = last.conditions.uid.as_ref().is_some_and(|uid| uid != live.uid());
+        let has_moved = match (self.sight(), reliance) {
+            (Sight::Object(seen), Reliance::Lists(lists)) => !self.same_lists(&seen, &live, lists),
+            _ => false,
+        };
+        if is_another || has_moved || self.belies_seen_absence(&live) { Err(conflict) } else { Ok(Basis::of(live)) }
+    }
+
+    fn same_lists(&self, seen: &Record, live: &Record, lists: &[String]) -> bool {
+        let state = |record: &Record| record.decode::<Value>(self.kind).ok().map(without_nulls);
+        lists.is_empty()
+            || state(seen)
+                .zip(state(live))
+                .is_some_and(|(seen, live)| lists.iter().all(|list| seen.pointer(list) == live.pointer(list)))
+    }
+}

@@ -1,0 +1,210 @@
+//! What every write has in common: sending one request, and what its response proves and teaches.
+
+use super::{
+    conditions::Conditions,
+    host::{Host, Outgoing, Sent, Verb},
+};
+use crate::{
+    journal::{Claim, Effect, Journal, Sight},
+    model::{Address, CacheSpec, ClusterId, Error, ErrorKind, Key, Kind, Result},
+    object::{Record, malformed},
+    reflector::{Lesson, Origin},
+};
+use serde::Deserialize;
+use std::sync::Arc;
+
+#[derive(Clone, Default)]
+pub struct WriteOptions {
+    pub manager: String,
+    pub dry_run: bool,
+    pub locked: bool,
+    pub force: bool,
+    pub status: bool,
+    /// The caller decodes more than the metadata of the result.
+    pub wants_body: bool,
+}
+
+/// One write to one key.
+pub struct Writer<'a, H> {
+    pub host: &'a H,
+    pub cluster: ClusterId,
+    pub kind: &'a Kind,
+    pub key: Key,
+    pub options: &'a WriteOptions,
+    /// The writer's own cache, if it covers the key.
+    pub cache: Option<&'a CacheSpec>,
+    pub run: Option<&'a Journal>,
+    /// Another process may take over while a request is on its way.
+    pub has_successor: bool,
+}
+
+/// One request of a write.
+pub(super) struct Attempt<'a> {
+    pub verb: Verb,
+    /// With the conditions in it.
+    pub body: serde_json::Value,
+    pub conditions: &'a Conditions,
+    /// The state that the write starts from, as far as it is known.
+    pub basis: Option<&'a Arc<Record>>,
+    /// A digest of what is asked for, conditions aside.
+    pub intent: u64,
+}
+
+impl<H: Host> Writer<'_, H> {
+    pub(super) fn address(&self) -> Address {
+        Address::new(self.cluster, self.kind, &self.key)
+    }
+
+    pub(super) fn sight(&self) -> Sight {
+        self.run.map(|run| run.sight(&self.address())).unwrap_or_default()
+    }
+
+    pub(super) fn has_metadata_cache(&self) -> bool {
+        self.cache.is_some_and(|cache| cache.metadata_only)
+    }
+
+    /// Whether the run's code saw no object here, and would see this one if it looked again.
+    pub(super) fn belies_seen_absence(&self, found: &Record) -> bool {
+        matches!(self.sight(), Sight::Absence)
+            && self.cache.is_none_or(|cache| found.is_selected_by(cache) == Some(true))
+    }
+
+    pub(super) fn conflict(&self, cause: &str) -> Error {
+        Error::new(ErrorKind::Conflict, format!("cannot write {} {}: {cause}; read it again", self.kind, self.key))
+    }
+
+    /// The only way out. If the outcome is in doubt, so is every cache.
+    pub(super) async fn dispatch(&self, request: &Outgoing) -> (Sent, H::Marks) {
+        let marks = self.host.marks(&self.key);
+        let sent = self.host.send(&self.key, request).await;
+        if sent.lost && sent.result.is_err() {
+            self.teach(&marks, &Lesson::Unknown);
+        }
+        (sent, marks)
+    }
+
+    pub(super) fn teach(&self, marks: &H::Marks, lesson: &Lesson) {
+        let passed = !self.options.dry_run && self.host.teach(&self.key, marks, lesson);
+        if let Some(run) = self.run.filter(|_| passed) {
+            run.report(|report| report.stale = true);
+        }
+    }
+
+    /// Sends one request that returns the object, and takes in its response.
+    pub(super) async fn send(&self, attempt: Attempt<'_>) -> Result<Arc<Record>> {
+        let Attempt { verb, body, conditions, basis, intent } = attempt;
+        // A second create of one name is refused, and a second apply does no more than the first.
+        let idempotent = matches!(verb, Verb::Create | Verb::Apply);
+        let request = Outgoing { verb, body, repeatable: idempotent || conditions.version.is_some() };
+        let (Sent { result, lost }, marks) = self.dispatch(&request).await;
+        let reply = match result {
+            // The conflict may be with our own first attempt.
+            Err(error) if lost && !(idempotent && error.is_stale()) => return Err(outcome_unknown(error)),
+            result => result?,
+        };
+        let record = self.read_response(reply.body, &marks)?;
+        if self.options.dry_run {
+            return Ok(record);
+        }
+        // A write that changes nothing returns whatever version is there, and that may be somebody else's.
+        let proven = reply.created || conditions.version.as_ref().is_some_and(|version| *version != record.version);
+        let gone = is_gone(self.kind, &record);
+        if let Some(run) = self.run {
+            let from = conditions.version.as_ref().filter(|_| !reply.created);
+            run.wrote(self.address(), self.kind, from, Some(&record).filter(|_| !gone));
+            run.report(|report| {
+                if proven {
+                    report.claims.push(Claim {
+                        uid: record.uid().into(),
+                        from: from.cloned(),
+                        to: record.version.clone(),
+                    });
+                }
+                if proven || basis.is_some_and(|basis| basis.version != record.version) {
+                    let (kind, is_status, before) = (self.kind.clone(), self.options.status, basis.cloned());
+                    report.effects.push(Effect { kind, is_status, intent, before, after: record.clone() });
+                }
+            });
+        }
+        // Metadata alone would differ from the response in everything else.
+        if let Some(whole) = basis.filter(|_| !self.has_metadata_cache()) {
+            self.host.changed(&self.key, &request, whole, &record);
+        }
+        let lesson = match gone {
+            true => Lesson::Gone { uid: record.uid().into(), after: record.version.clone() },
+            false => Lesson::Stored(record.clone(), if proven { Origin::Change } else { Origin::Present }),
+        };
+        self.teach(&marks, &lesson);
+        self.settle_within_run().await;
+        Ok(record)
+    }
+
+    /// A success whose body is not our object may come from a gateway, so it says nothing.
+    pub(super) fn read_response(&self, body: Vec<u8>, marks: &H::Marks) -> Result<Arc<Record>> {
+        let record = Record::from_json(body, self.kind).and_then(|record| {
+            let is_ours = self.key.name().is_empty() || record.key.name() == self.key.name();
+            if is_ours { Ok(record) } else { Err(malformed("it is not the object")) }
+        });
+        record.map_err(|error| {
+            self.teach(marks, &Lesson::Unknown);
+            outcome_unknown(error.during(format_args!("cannot write {} {}", self.kind, self.key)))
+        })
+    }
+
+    /// The step must come while the run can still claim it. If this fails the doubt stays, and the next read asks.
+    pub(super) async fn settle_within_run(&self) {
+        if self.run.is_some() {
+            self.host.settle(&self.key).await;
+        }
+    }
+
+    /// Ends a write. After a conflict the cache is behind, and reading live lets the next try start from the truth.
+    pub async fn finish(&self, result: Result<Arc<Record>>) -> Result<Arc<Record>> {
+        match &result {
+            _ if self.options.dry_run => {}
+            Ok(_) => {
+                if let Some(run) = self.run.filter(|run| self.options.status && run.primary == self.address()) {
+                    run.status_is_set();
+                }
+            }
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::AlreadyExists | ErrorKind::NotFound) =>
+            {
+                self.host.catch_up(&self.key).await;
+            }
+            Err(_) => {}
+        }
+        result
+    }
+}
+
+pub(super) fn outcome_unknown(error: Error) -> Error {
+    error
+        .during("a response was lost, so read the object to see whether the write took effect")
+        .with_kind(ErrorKind::OutcomeUnknown)
+}
+
+/// Whether this response is the object's last: nothing holds a terminating object any more.
+pub(super) fn is_gone(kind: &Kind, record: &Record) -> bool {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Holds {
+        finalizers: Option<Vec<String>>,
+        deletion_grace_period_seconds: Option<i64>,
+    }
+    #[derive(Deserialize)]
+    struct Object {
+        metadata: Holds,
+    }
+    #[derive(Deserialize)]
+    struct Namespace {
+        spec: Holds,
+    }
+    let is_free = |holds: Holds| {
+        holds.finalizers.unwrap_or_default().is_empty() && holds.deletion_grace_period_seconds.unwrap_or(0) == 0
+    };
+    record.terminating
+        && record.decode(kind).is_ok_and(|object: Object| is_free(object.metadata))
+        && (!kind.is_core("namespaces")
+            || record.decode(kind).is_ok_and(|namespace: Namespace| is_free(namespace.spec)))
+}

@@ -1,0 +1,85 @@
+use super::{
+    delete::Delete,
+    macros::opaque_debug,
+    run::{Permission, RunState},
+    scope::Scope,
+    selection::Selection,
+};
+use crate::{
+    model::{Call, Error, Key, Kind, Object, Result, upstream::kube::core::DynamicObject},
+    wire::request::Shape,
+};
+use evenkeel_core::write::is_applied_by;
+use std::{marker::PhantomData, sync::Arc};
+
+/// A deletion of the children of one kind that this run did not try to `own`. Await it, after every `own` of the kind.
+///
+/// It takes only children that the primary controls, that this controller has applied or owned, and that its cache
+/// shows. It returns their keys.
+#[must_use = "nothing happens until this is awaited"]
+pub struct Prune<K> {
+    scope: Scope,
+    run: Arc<RunState>,
+    kind: Option<Kind>,
+    dry_run: bool,
+    any_manager: bool,
+    object: PhantomData<fn() -> K>,
+}
+
+impl<K: Object> Prune<K> {
+    pub(crate) fn new(scope: Scope, run: Arc<RunState>) -> Self {
+        Self { scope, run, kind: None, dry_run: false, any_manager: false, object: PhantomData }
+    }
+
+    /// The kind, for a dynamic type.
+    pub fn kind(mut self, kind: &Kind) -> Self {
+        self.kind = Some(kind.clone());
+        self
+    }
+
+    /// Returns the keys, and deletes nothing.
+    pub fn dry_run(mut self) -> Self {
+        self.dry_run = true;
+        self
+    }
+
+    /// Takes every unwanted object of the kind that the primary controls, whoever made it and however: by `create`, or
+    /// by the operator that this one replaces. That includes the children of another controller of the same primary.
+    pub fn any_manager(mut self) -> Self {
+        self.any_manager = true;
+        self
+    }
+
+    async fn prune(self) -> Result<Vec<Key>> {
+        let Self { scope, run, .. } = &self;
+        let resolved = scope.resolve::<K>(self.kind.as_ref(), Permission::Own)?;
+        let kind = &*resolved.kind;
+        let children =
+            Selection { owned: true, ..Selection::default() }.find(scope, &resolved, Shape::Metadata).await?;
+        let mut pruned = Vec::new();
+        for child in children.records.iter().filter(|child| !child.terminating) {
+            let address = scope.address(kind, &child.key);
+            if run.journal.tried_to_own(&address)
+                || !(self.any_manager || is_applied_by(child, kind, &scope.client.manager)?)
+            {
+                continue;
+            }
+            run.journal.met(address, Some(child));
+            let delete = Delete::<DynamicObject>::new(scope.clone(), child.key.clone()).kind(kind).only(child);
+            if self.dry_run { delete.dry_run() } else { delete }.await?;
+            pruned.push(child.key.clone());
+        }
+        Ok(pruned)
+    }
+}
+
+impl<K: Object> IntoFuture for Prune<K> {
+    type Output = Result<Vec<Key>, Error>;
+    type IntoFuture = Call<Vec<Key>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Call::new(self.prune())
+    }
+}
+
+opaque_debug!(Prune);

@@ -1,0 +1,100 @@
+//! What the calls of one run share: what it may do, its journal, and its way to the scheduler.
+
+use crate::{
+    env,
+    model::{Address, ClusterId, Error, ErrorKind, Key, Kind, Result, RunId},
+};
+use evenkeel_core::journal::{Interest, Journal};
+use std::sync::Arc;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+
+/// A use of a kind that needs a declaration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Permission {
+    Get,
+    List,
+    Write,
+    Replace,
+    Own,
+    Status,
+}
+
+/// What all the runs of one controller have in common.
+pub(crate) struct Mandate {
+    pub controller: Arc<str>,
+    pub cluster: ClusterId,
+    pub kind: Kind,
+    pub grants: Vec<(Kind, Permission)>,
+}
+
+pub(crate) struct RunState {
+    pub id: RunId,
+    pub mandate: Arc<Mandate>,
+    pub journal: Journal,
+    ask: Box<dyn Fn(Interest) + Send + Sync>,
+    /// Writes outlive a cancelled run, and its end waits for them. It is closed once the run has ended.
+    writes: TaskTracker,
+}
+
+impl RunState {
+    pub fn new(mandate: Arc<Mandate>, key: &Key, ask: impl Fn(Interest) + Send + Sync + 'static) -> Self {
+        let journal = Journal::new(Address::new(mandate.cluster, &mandate.kind, key));
+        Self { id: RunId(env::next_id()), mandate, journal, ask: Box::new(ask), writes: TaskTracker::new() }
+    }
+
+    /// The primary's.
+    pub fn key(&self) -> &Key {
+        self.journal.primary.key()
+    }
+
+    /// Fails if the run has ended, or the controller did not declare this use. The error names the line to add.
+    pub fn admit(&self, kind: &Kind, needed: Permission, type_name: impl FnOnce() -> Option<String>) -> Result<()> {
+        self.check_running()?;
+        let Mandate { controller, grants, .. } = &*self.mandate;
+        if grants.iter().any(|(granted, permission)| *permission == needed && granted.same_endpoint(kind)) {
+            return Ok(());
+        }
+        let (action, shorthand, access) = match needed {
+            Permission::Get | Permission::List => ("read", Some("reads"), "read()"),
+            Permission::Write | Permission::Replace => ("write", Some("writes"), "write()"),
+            Permission::Own => ("own", Some("owns"), "own()"),
+            Permission::Status => ("write the status of", None, r#"subresource("status", &["patch", "update"])"#),
+        };
+        let line = match (type_name(), shorthand) {
+            (Some(name), Some(shorthand)) => format!(".{shorthand}::<{name}>()"),
+            (Some(name), None) => format!(".uses(Access::<{name}>::{access})"),
+            (None, _) => format!(".uses(Access::<DynamicObject>::{access}.kind(&kind))"),
+        };
+        let message = format!("the controller {controller:?} may not {action} {kind:?}; add `{line}` to it");
+        Err(Error::new(ErrorKind::Undeclared, message))
+    }
+
+    fn check_running(&self) -> Result<()> {
+        if !self.writes.is_closed() {
+            return Ok(());
+        }
+        let message = format!(
+            "the run of {} {} has ended; await each call before returning, or give a longer task `cx.client().clone()`",
+            self.mandate.kind,
+            self.key()
+        );
+        Err(Error::new(ErrorKind::RunEnded, message))
+    }
+
+    /// Must come before the read, so that no change falls between the two.
+    pub fn ask(&self, interest: Interest) {
+        (self.ask)(interest);
+    }
+
+    /// The run does not end until the token is dropped. It is taken first, so that an end cannot slip past the check.
+    pub fn begin_write(&self) -> Result<TaskTrackerToken> {
+        let token = self.writes.token();
+        self.check_running().map(|()| token)
+    }
+
+    /// Refuses further calls of the user's, and waits for the writes that are under way.
+    pub async fn end(&self) {
+        self.writes.close();
+        self.writes.wait().await;
+    }
+}

@@ -1,0 +1,140 @@
+//! What one client or controller reads from, and writes as.
+
+use crate::{
+    cluster::{Cache, Connection, feed::Feed, watch::CheckedWatch},
+    env,
+    model::{Error, Kind, Result, upstream::kube},
+    wire::kube_client::kube_client,
+};
+use evenkeel_core::{election::Fence, reflector::Mirror};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use std::sync::{Arc, OnceLock};
+
+pub(crate) struct ClientState {
+    pub connection: Arc<Connection>,
+    pub manager: String,
+    pub caches: Vec<CacheUse>,
+    /// Webhooks and tasks must not wait for caches, which may be waiting for them.
+    pub live_until_synced: bool,
+    pub fence: Option<Arc<Fence>>,
+    kube: OnceLock<kube::Client>,
+    /// Caches that it does not read, and keeps running for others who come and go.
+    lent: Mutex<Vec<Arc<Cache>>>,
+}
+
+/// A shared cache, with what one reader declared of it.
+#[derive(Clone)]
+pub(crate) struct CacheUse {
+    pub cache: Arc<Cache>,
+    pub watch: CheckedWatch,
+    /// The relist that each feed owes this reader, if it had started with a first list that was not fresh enough.
+    relists: Vec<u64>,
+}
+
+impl ClientState {
+    pub fn new(connection: &Arc<Connection>, manager: String, watches: Vec<CheckedWatch>) -> Self {
+        let take_up = |watch: CheckedWatch| {
+            let (cache, relists) = connection.use_cache(&watch);
+            CacheUse { cache, watch, relists }
+        };
+        let (connection, caches) = (connection.clone(), watches.into_iter().map(take_up).collect());
+        let (kube, lent) = Default::default();
+        Self { connection, manager, caches, live_until_synced: false, fence: None, kube, lent }
+    }
+
+    pub fn behind(self, fence: Option<Arc<Fence>>) -> Self {
+        Self { fence, ..self }
+    }
+
+    pub fn reading_live_until_synced(self) -> Self {
+        Self { live_until_synced: true, ..self }
+    }
+
+    pub fn cache_of(&self, kind: &Kind) -> Option<&CacheUse> {
+        self.caches.iter().find(|used| used.cache.kind().same_endpoint(kind))
+    }
+
+    /// Keeps another's caches running for as long as this lives.
+    pub fn keep_caches_of(&self, other: &Self) {
+        let mut lent = self.lent.lock();
+        for used in &other.caches {
+            if !lent.iter().any(|cache| cache.id == used.cache.id) {
+                lent.push(used.cache.clone());
+            }
+        }
+    }
+
+    pub fn kube(&self) -> kube::Client {
+        let make = || {
+            let _runtime = self.connection.runtime.enter();
+            kube_client(self.connection.transport.clone(), self.fence.clone())
+        };
+        self.kube.get_or_init(make).clone()
+    }
+
+    /// Fails if its writes would be refused.
+    pub fn check_fence(&self) -> Result<()> {
+        self.fence.as_ref().map_or(Ok(()), |fence| fence.check(env::now()))
+    }
+
+    /// Starts the watches that do not run yet.
+    pub fn start(&self) {
+        self.caches.iter().for_each(|used| self.connection.start(&used.cache));
+    }
+
+    /// Waits until every watch is established. For an optional kind, a failed attempt will do.
+    pub async fn synced(&self) -> Result<()> {
+        self.start();
+        let waits = self.caches.iter().flat_map(|used| {
+            used.cache.feeds(None).zip(&used.relists).map(|(feed, relist)| {
+                self.wait_for(used, feed, |Mirror { health, .. }| {
+                    (health.established && health.relists.met >= *relist)
+                        || (used.watch.optional && health.error.is_some())
+                })
+            })
+        });
+        join_all(waits).await.into_iter().collect()
+    }
+
+    /// Brings every cache up to what the cluster holds now.
+    pub async fn resync(&self) -> Result<()> {
+        self.start();
+        let waits = self.caches.iter().flat_map(|used| {
+            used.cache.feeds(None).map(move |feed| {
+                let wanted = feed.update(|mirror| mirror.health.request_relist());
+                self.wait_for(used, feed, move |Mirror { health, .. }| {
+                    health.relists.met >= wanted || (used.watch.optional && health.has_tried_relist(wanted))
+                })
+            })
+        });
+        join_all(waits).await.into_iter().collect()
+    }
+
+    async fn wait_for(&self, used: &CacheUse, feed: &Feed, holds: impl Fn(&Mirror) -> bool) -> Result<()> {
+        let limit = self.connection.sync_timeout;
+        if feed.wait_until(limit, holds).await {
+            return Ok(());
+        }
+        Err(feed
+            .read(|mirror| mirror.health.not_synced(&used.cache.spec))
+            .during(format_args!("gave up after {limit:?}")))
+    }
+
+    /// What keeps its required caches from being ready.
+    #[cfg(feature = "servers")]
+    pub fn obstacles(&self) -> impl Iterator<Item = Error> {
+        self.caches.iter().filter(|used| !used.watch.optional).filter_map(|CacheUse { cache, .. }| {
+            let obstacle =
+                |Mirror { health, .. }: &Mirror| (!health.established).then(|| health.not_synced(&cache.spec));
+            cache.feeds(None).find_map(|feed| feed.read(obstacle))
+        })
+    }
+}
+
+pub(crate) fn check_manager(name: &str) -> Result<()> {
+    if name.is_empty() || name.len() > 128 || name.chars().any(char::is_control) {
+        return Err(Error::misuse(format!("{name:?} cannot be a field manager; use 1 to 128 printable characters")));
+    }
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! The task that carries out one reflector's orders, and brings it the answers.
+
+use super::{discovery, feed::Feed, intake::Intake};
+use crate::{
+    env::{self, Happening},
+    model::{Error, ErrorKind, Freshness, Result, backoff::FOREVER, panic::contain_async},
+    wire::{
+        events::{EventType, Events},
+        pages,
+        request::{Request, Shape},
+        stream::Stream,
+    },
+};
+use evenkeel_core::{
+    reflector::{Answer, Order, Reflector},
+    store::Table,
+};
+use std::sync::Arc;
+
+const END_OF_STREAMED_LIST: &[u8] = b"k8s.io/initial-events-end";
+
+struct Driver {
+    feed: Arc<Feed>,
+    reflector: Reflector,
+    intake: Intake,
+}
+
+/// Never returns.
+pub(super) async fn run(feed: Arc<Feed>) {
+    let reflector = Reflector::new(feed.transport.timeout, env::random());
+    let mut driver = Driver { intake: Intake::new(&feed.spec), reflector, feed };
+    loop {
+        let order = driver.feed.read(|mirror| driver.reflector.next(mirror, env::now()));
+        driver.pass_on_notices();
+        driver.feed.transport.telemetry.emit(Happening::FeedOrder { feed: &driver.feed.spec, order: &order });
+        let answer = match contain_async(driver.carry_out(order)).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(error)) if driver.intake.take_fallback() => Answer::NeedsJson(error),
+            Ok(Err(error)) => Answer::Failed(error),
+            Err(panic) => Answer::Failed(Error::new(
+                ErrorKind::TaskFailed,
+                format!("the watch panicked: {panic}; please report this"),
+            )),
+        };
+        driver.tell(answer);
+    }
+}
+
+impl Driver {
+    fn tell(&mut self, answer: Answer) {
+        let now = env::now();
+        self.feed.update(|mirror| self.reflector.hear(mirror, answer, now));
+        self.pass_on_notices();
+    }
+
+    fn pass_on_notices(&mut self) {
+        for notice in self.reflector.notices.drain(..) {
+            self.feed.transport.telemetry.emit(Happening::FeedNotice { feed: &self.feed.spec, notice: &notice });
+        }
+    }
+
+    fn request(&self, verb: &str, shape: Shape) -> Request {
+        let request = Request::selected(verb, &self.feed.spec);
+        if self.intake.wants_protobuf() { request.accepting_protobuf(shape) } else { request.accepting_json(shape) }
+    }
+
+    fn watch_request(&self) -> Request {
+        let request = self.request("watch", Shape::of_object(self.feed.spec.metadata_only));
+        request.param("watch", true).param("allowWatchBookmarks", true)
+    }
+
+    async fn carry_out(&mut self, order: Order) -> Result<Answer> {
+        let (feed, serving) = (self.feed.clone(), self.reflector.serving());
+        let relist_is_wanted = |limit| feed.wait_until(limit, move |mirror| mirror.health.relists.wanted > serving);
+        let (request, listing) = match order {
+            Order::List(freshness) => return self.list(&freshness).await,
+            Order::CheckForRestore => {
+                let request = self.request("list", Shape::MetadataList);
+                return pages::latest_version(&feed.transport, request).await.map(Answer::LatestVersion);
+            }
+            Order::CheckServed => return Ok(Answer::Served(discovery::served(&feed.transport, &feed.spec.kind).await)),
+            Order::Wait { at_least, at_most } => {
+                env::sleep(at_least).await;
+                relist_is_wanted(at_most.saturating_sub(at_least)).await;
+                return Ok(Answer::Interrupted);
+            }
+            Order::Watch { from, seconds } => {
+                (self.watch_request().param("resourceVersion", from).param("timeoutSeconds", seconds), None)
+            }
+            Order::StreamList => {
+                let request = self.watch_request().param("sendInitialEvents", true);
+                let request = request.param("resourceVersionMatch", "NotOlderThan").param("timeoutSeconds", 600);
+                (request, Some(Table::default()))
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = relist_is_wanted(FOREVER) => Ok(Answer::Interrupted),
+            answer = self.watch(&request, listing) => answer,
+        }
+    }
+
+    async fn list(&mut self, freshness: &Freshness) -> Result<Answer> {
+        let (request, mut listed) =
+            (self.request("list", Shape::of_list(self.feed.spec.metadata_only)), Table::default());
+        let (feed, intake) = (&self.feed, &mut self.intake);
+        let take = |item: &[u8], encoding| intake.listed(item, encoding, feed).map(|record| listed.insert(record));
+        let version = pages::list(&feed.transport, &request, freshness, take).await?;
+        Ok(Answer::Listed(listed, version))
+    }
+
+    /// With `listing`, the events up to a mark are a list.
+    async fn watch(&mut self, request: &Request, listing: Option<Table>) -> Result<Answer> {
+        let stream = self.feed.transport.open(request).await?;
+        self.tell(Answer::Opened);
+        self.follow(stream, listing).await.map_err(|error| error.during(request))
+    }
+
+    async fn follow(&mut self, mut stream: Stream, mut listing: Option<Table>) -> Result<Answer> {
+        let (encoding, mut events) = (stream.encoding, Events::new(stream.encoding));
+        while let Some(chunk) = stream.chunk().await? {
+            events.push(&chunk)?;
+            while let Some((event, object)) = events.next()? {
+                let answer = match (&mut listing, event) {
+                    (None, EventType::Put) => Answer::Put(self.intake.watched(object, encoding)?),
+                    (None, EventType::Deleted) => {
+                        self.intake.head(object, encoding).map(|head| Answer::Deleted(head.key, head.version))?
+                    }
+                    (None, EventType::Bookmark) => Answer::Bookmark(self.intake.head(object, encoding)?.version),
+                    (Some(listed), EventType::Put) => {
+                        listed.insert(self.intake.listed(object, encoding, &self.feed)?);
+                        continue;
+                    }
+                    (Some(_), _) if memchr::memmem::find(object, END_OF_STREAMED_LIST).is_none() => continue,
+                    (Some(_), _) => {
+                        Answer::Listed(listing.take().unwrap_or_default(), self.intake.head(object, encoding)?.version)
+                    }
+                };
+                self.tell(answer);
+                if !self.reflector.is_watching() {
+                    return Ok(Answer::Interrupted);
+                }
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(Answer::Ended)
+    }
+}

@@ -1,0 +1,27 @@
+use super::{
+    inbox::{Message, Sender},
+    runner::Runner,
+};
+use evenkeel_core::scheduler::Scheduler;
+use std::sync::Arc;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+/// Looks at one controller from outside. Questions join its inbox, so each answer is of one moment, and needs no lock.
+#[derive(Clone)]
+pub(crate) struct Inspector {
+    pub runner: Arc<Runner>,
+    pub(super) sender: Sender,
+    /// Cancelled when the driver begins to read its inbox.
+    pub(super) at_work: CancellationToken,
+}
+
+impl Inspector {
+    /// `None` while the controller waits for its caches or for the Lease, and once it has stopped.
+    pub async fn ask<T: Send + 'static>(&self, question: impl FnOnce(&Scheduler) -> T + Send + 'static) -> Option<T> {
+        self.at_work.is_cancelled().then_some(())?;
+        let (reply, answer) = oneshot::channel();
+        self.sender.send(Message::Inspect(Box::new(move |scheduler| drop(reply.send(question(scheduler)))))).ok()?;
+        answer.await.ok()
+    }
+}

@@ -1,0 +1,259 @@
+//! One run: reading the primary, its finalizer, the user's code, and how it all ended.
+
+use super::{
+    checked::CheckedController,
+    context::AnyContext,
+    logic::Prepared,
+    outcome::{Action, Failure},
+    recorder::Recorder,
+};
+use crate::{
+    client::{
+        Client,
+        run::{Mandate, RunState},
+        state::ClientState,
+        target::Target,
+    },
+    cluster::{Cache, Connection},
+    env::{self, Happening, Phase},
+    model::{
+        CacheSpec, Error, ErrorKind, Freshness, Key, Result,
+        panic::{contain, contain_async},
+    },
+    wire::request::Shape,
+};
+use evenkeel_core::{
+    election::Fence,
+    journal::{Interest, Report},
+    object::Record,
+    recorder::Event,
+    scheduler::Ending,
+    write::{Cleanups, Host},
+};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+/// A controller with its caches.
+pub(crate) struct Runner {
+    pub controller: CheckedController,
+    pub client: Client,
+    /// Shared with the operator's other controllers that use the same finalizer on the same resource.
+    pub cleanups: Arc<Mutex<Cleanups>>,
+    pub(super) recorder: Arc<Recorder>,
+    mandate: Arc<Mandate>,
+}
+
+pub(super) struct Finished {
+    pub result: Result<Action, Failed>,
+    pub report: Report,
+}
+
+pub(super) struct Failed {
+    pub failure: Arc<Failure>,
+    /// The failure's `Display` is the user's code too, so it is called once, and guarded.
+    pub message: String,
+    ending: Ending,
+}
+
+impl Finished {
+    pub fn ending(&self) -> Ending {
+        match &self.result {
+            Ok(action) => action.delay.map_or(Ending::Done, Ending::Requeued),
+            Err(failed) => failed.ending,
+        }
+    }
+}
+
+impl Failed {
+    fn new(failure: Failure) -> Self {
+        let retry_after = failure.retry_after;
+        let ending = if failure.is_terminal() { Ending::Terminal } else { Ending::Failed { retry_after } };
+        match contain(|| failure.to_string()) {
+            Ok(message) => Self { failure: Arc::new(failure), message, ending },
+            Err(panic) => Self::panicked(&panic),
+        }
+    }
+
+    fn panicked(panic: &str) -> Self {
+        Self { ending: Ending::Panicked, ..Self::new(format!("the run panicked: {panic}").into()) }
+    }
+}
+
+impl Runner {
+    pub fn new(controller: CheckedController, connection: &Arc<Connection>, fence: Option<Arc<Fence>>) -> Self {
+        let CheckedController { name, manager, needs, kind, .. } = &controller;
+        let client =
+            Client(Arc::new(ClientState::new(connection, manager.clone(), needs.watches.clone()).behind(fence)));
+        let recorder = Arc::new(Recorder::new(client.scope(), kind.clone()));
+        let mandate = Mandate {
+            controller: name.clone(),
+            cluster: connection.id,
+            kind: kind.clone(),
+            grants: needs.grants.clone(),
+        };
+        Self { controller, client, cleanups: Arc::default(), recorder, mandate: Arc::new(mandate) }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.controller.name
+    }
+
+    pub fn primaries(&self) -> Option<&Arc<Cache>> {
+        self.client.0.cache_of(&self.controller.kind).map(|used| &used.cache)
+    }
+
+    pub(super) fn primary(&self, key: &Key) -> Option<Arc<Record>> {
+        self.primaries()?.shown(key)
+    }
+
+    pub(super) fn emit(&self, key: &Key, phase: Phase<'_>) {
+        self.client.0.connection.telemetry().emit(Happening::Primary { controller: self.name(), key, phase });
+    }
+
+    /// Makes one run, and waits for its writes. `ask` hears of each question before it is answered.
+    pub(super) async fn run(&self, key: &Key, ask: impl Fn(Interest) + Send + Sync + 'static) -> Finished {
+        let run = Arc::new(RunState::new(self.mandate.clone(), key, ask));
+        let cx = AnyContext { client: self.client.clone(), run, recorder: self.recorder.clone() };
+        // The user's values are dropped in here too, which may panic.
+        let result = contain_async(self.call_user(&cx)).await.unwrap_or_else(|panic| Err(Failed::panicked(&panic)));
+        cx.run.end().await;
+        let result = match (self.tidy_up(&cx, result.is_ok()).await, result) {
+            (Err(error), Ok(_) | Err(Failed { ending: Ending::Terminal, .. })) => {
+                Err(self.report(&cx, Failed::new(error.into())))
+            }
+            (_, result) => result,
+        };
+        Finished { result, report: cx.run.journal.close() }
+    }
+
+    async fn call_user(&self, cx: &AnyContext) -> Result<Action, Failed> {
+        let mut prepared = None;
+        let failed = match self.guard(self.attempt(cx, &mut prepared)).await {
+            Ok(action) => return Ok(action),
+            Err(failed) => self.report(cx, failed),
+        };
+        let Some(prepared) = prepared.filter(|_| failed.ending != Ending::Overtaken) else { return Err(failed) };
+        let on_failure = async {
+            self.client.0.check_fence()?;
+            match prepared.on_failure(failed.failure.clone()) {
+                Some(reporting) => reporting.await,
+                None => Ok(()),
+            }
+        };
+        let Err(also) = self.guard(on_failure).await else { return Err(failed) };
+        self.emit(cx.run.key(), Phase::Failed { code: "`on_failure`", message: &also.message });
+        // Even a terminal failure must come again, or it would never be reported.
+        Err(if failed.ending == Ending::Terminal { also } else { failed })
+    }
+
+    /// Calls the user's code within the timeout, and contains its panic.
+    async fn guard<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failed> {
+        let limit = self.controller.settings.timeout;
+        match contain_async(env::timeout(limit, work)).await {
+            Ok(Ok(result)) => result.map_err(Failed::new),
+            Ok(Err(_)) => {
+                let message =
+                    format!("the run was cancelled after {limit:?}; make it shorter, or raise `.timeout(..)`");
+                Err(Failed { ending: Ending::TimedOut, ..Failed::new(message.into()) })
+            }
+            Err(panic) => Err(Failed::panicked(&panic)),
+        }
+    }
+
+    /// Logs a failure and records its Event, unless the run was only overtaken.
+    fn report(&self, cx: &AnyContext, failed: Failed) -> Failed {
+        if matches!(failed.ending, Ending::Failed { .. } | Ending::Terminal) && self.was_overtaken(cx, &failed) {
+            return Failed { ending: Ending::Overtaken, ..failed };
+        }
+        self.emit(cx.run.key(), Phase::Failed { code: "the run", message: &failed.message });
+        cx.event(&Event::warning("ReconcileFailed", &failed.message));
+        failed
+    }
+
+    fn was_overtaken(&self, cx: &AnyContext, failed: &Failed) -> bool {
+        let by_type = failed.failure.error().downcast_ref().is_some_and(Error::is_stale);
+        // A wrapper such as `anyhow`, or a `format!`, erases the type and keeps only the text.
+        let conflict = cx.run.journal.report(|report| report.conflict.take());
+        let by_text = conflict.is_some_and(|conflict| failed.message.contains(&conflict.to_string()));
+        by_type || by_text || self.primary(cx.run.key()).is_none() || self.client.0.check_fence().is_err()
+    }
+
+    fn target(&self, cx: &AnyContext) -> Target {
+        Target::new(cx.scope(), self.controller.kind.clone(), cx.run.key().clone())
+    }
+
+    async fn attempt<'a>(
+        &'a self,
+        cx: &AnyContext,
+        slot: &mut Option<Box<dyn Prepared + 'a>>,
+    ) -> Result<Action, Failure> {
+        let CheckedController { kind, logic, settings, .. } = &self.controller;
+        let target = self.target(cx);
+        let Target { scope, key, .. } = &target;
+        target.subscribe(key);
+        let primary = scope.read(kind, key, &Freshness::Cached, Shape::of_object(!logic.wants_body())).await?;
+        scope.show(kind, key, primary.as_ref(), true);
+        let Some(primary) = primary else { return Ok(Action::done()) };
+        let prepared = slot.insert(logic.prepare(&primary, cx).map_err(Failure::terminal)?);
+
+        match &settings.finalizer {
+            Some(name) if primary.terminating && prepared.has_finalizer(name) => {
+                return self.clean_up(&target, &**prepared, name, &primary).await;
+            }
+            _ if primary.terminating => return Ok(Action::done()),
+            Some(name) if !prepared.has_finalizer(name) => {
+                *prepared = logic.prepare(&*target.writer().hold(name, primary).await?, cx)?;
+            }
+            _ => {}
+        }
+        self.client.0.check_fence()?;
+        prepared.reconcile().await
+    }
+
+    async fn clean_up(
+        &self,
+        target: &Target,
+        prepared: &dyn Prepared,
+        name: &str,
+        primary: &Record,
+    ) -> Result<Action, Failure> {
+        self.client.0.check_fence()?;
+        self.cleanups.lock().forget(self.name(), primary.uid());
+        if let Some(cleanup) = prepared.cleanup()
+            && let Some(next) = cleanup.await?.pending
+        {
+            return Ok(next);
+        }
+        let may_show = |spec: &CacheSpec| {
+            let cache = self.client.0.connection.cache(spec);
+            let feed = cache.as_ref().and_then(|cache| cache.feed(primary.key.namespace()));
+            feed.is_some_and(|feed| feed.read(|it| !it.health.has_listed || it.store.get(&primary.key).is_some()))
+        };
+        let is_last = self.cleanups.lock().finish(self.name(), primary, may_show);
+        if is_last {
+            target.writer().release(name, primary.uid()).await?;
+        }
+        Ok(Action::done())
+    }
+
+    /// What is due after the user's last write, which wakes nothing and so would otherwise wait for the next change.
+    async fn tidy_up(&self, cx: &AnyContext, succeeded: bool) -> Result<()> {
+        let journal = &cx.run.journal;
+        if let Some(name) = &self.controller.settings.finalizer
+            && let Some(primary) = journal.primary_as_written()
+            && !primary.terminating
+            && !primary.has_finalizer(&self.controller.kind, name)
+        {
+            self.target(cx).writer().hold(name, primary).await?;
+        }
+        for manager in journal.unfinished_statuses().into_iter().filter(|_| succeeded) {
+            let mut target = self.target(cx);
+            (target.options.manager, target.options.status, target.options.force) = (manager, true, true);
+            match target.writer().finish_status().await {
+                Err(error) if !error.is(ErrorKind::NotFound) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! What the logs and the debug page are told. It is all borrowed, so it costs little when nobody wants it.
+
+use crate::model::{CacheSpec, Error, Key, Kind};
+use evenkeel_core::{
+    election,
+    journal::Report,
+    object::Record,
+    reflector::{self, Order},
+    scheduler::{Ending, Started},
+    store::Query,
+};
+use std::time::Duration;
+
+pub(crate) enum Happening<'a> {
+    /// A feed's reflector has given an order, or has something to say.
+    FeedOrder {
+        feed: &'a CacheSpec,
+        order: &'a Order,
+    },
+    FeedNotice {
+        feed: &'a CacheSpec,
+        notice: &'a reflector::Notice,
+    },
+    Election {
+        lease: &'a Key,
+        notice: &'a election::Notice,
+    },
+    /// A request is about to be sent again.
+    Retry {
+        action: &'a str,
+        error: &'a Error,
+        delay: Duration,
+    },
+    /// The server's `Warning` header, the first time that it has this text.
+    Warning {
+        action: &'a str,
+        text: &'a str,
+    },
+    CredentialsNotRenewed {
+        cause: &'a str,
+    },
+    Undecodable(&'a Error),
+    /// Some of the user's code has panicked outside a run.
+    Panic {
+        code: &'a str,
+        object: Option<&'a Key>,
+        message: &'a str,
+    },
+    /// Something that evenkeel goes on without, such as an Event that it could not send.
+    Setback {
+        error: &'a Error,
+        outcome: &'a str,
+    },
+    Primary {
+        controller: &'a str,
+        key: &'a Key,
+        phase: Phase<'a>,
+    },
+}
+
+/// What happens to one primary.
+#[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the debug page reads all of it"))]
+pub(crate) enum Phase<'a> {
+    Started(&'a Started),
+    Acted(Act<'a>),
+    /// `code` is the run, or the part of it that failed.
+    Failed {
+        code: &'a str,
+        message: &'a str,
+    },
+    Ended {
+        ending: Ending,
+        took: Duration,
+        error: Option<&'a str>,
+        report: &'a Report,
+    },
+    /// It needs a person's attention.
+    Troubled(&'a str),
+    Gone,
+}
+
+/// One call of a run.
+#[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the debug page reads all of it"))]
+pub(crate) enum Act<'a> {
+    Got {
+        kind: &'a Kind,
+        key: &'a Key,
+        found: bool,
+        subscribed: bool,
+    },
+    Listed {
+        kind: &'a Kind,
+        query: &'a Query,
+        found: usize,
+    },
+    Sent {
+        action: &'a str,
+        created: bool,
+        error: Option<&'a Error>,
+    },
+    /// The write that was last sent as `action` turned one state into the other.
+    Changed {
+        action: &'a str,
+        kind: &'a Kind,
+        before: &'a Record,
+        after: &'a Record,
+    },
+    Skipped {
+        kind: &'a Kind,
+        key: &'a Key,
+        status: bool,
+    },
+}

@@ -1,0 +1,23 @@
+//! The one source of time, randomness, tasks and threads, and the one stream of what happens.
+//!
+//! Nothing else in the library may use the system's own, so a simulation that replaces these has replaced them all.
+
+mod background;
+mod happening;
+mod logs;
+pub(crate) mod metrics;
+mod telemetry;
+mod world;
+
+#[cfg(feature = "servers")]
+pub(crate) use world::spawn_isolated;
+pub(crate) use {
+    background::{Background, expect_more, on_background_thread},
+    happening::{Act, Happening, Phase},
+    telemetry::{Observer, Telemetry},
+    tokio::time::{sleep, timeout},
+    world::{
+        enter_simulation, host_name, leave_simulation, next_id, now, random, salt_hashes, sleep_until, spawn,
+        spawn_thread, timeout_at, wall_clock,
+    },
+};

@@ -1,0 +1,110 @@
+//! The real world, or the simulated one that this thread has entered.
+
+use crate::model::{hash, upstream::jiff::Timestamp};
+use std::{
+    cell::RefCell,
+    io,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Instant,
+};
+use tokio::{
+    task::JoinHandle,
+    time::{Sleep, Timeout},
+};
+use tracing::{Dispatch, dispatcher, subscriber::NoSubscriber};
+
+/// Virtual time is tokio's, when it is paused. The rest is here.
+struct Simulation {
+    random: fastrand::Rng,
+    ids: u64,
+    began: Instant,
+    began_at: Timestamp,
+}
+
+thread_local! {
+    static SIMULATION: RefCell<Option<Simulation>> = const { RefCell::new(None) };
+}
+
+pub(crate) fn enter_simulation(seed: u64, time: Timestamp) {
+    hash::salt_thread(Some(seed));
+    SIMULATION.set(Some(Simulation { random: fastrand::Rng::with_seed(seed), ids: 0, began: now(), began_at: time }));
+}
+
+pub(crate) fn leave_simulation() {
+    hash::salt_thread(None);
+    SIMULATION.set(None);
+}
+
+fn simulated<T>(read: impl FnOnce(&mut Simulation) -> T) -> Option<T> {
+    SIMULATION.with_borrow_mut(|simulation| simulation.as_mut().map(read))
+}
+
+pub(super) fn is_simulated() -> bool {
+    simulated(|_| ()).is_some()
+}
+
+pub(crate) fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+pub(crate) fn wall_clock() -> Timestamp {
+    let time = simulated(|it| it.began_at.checked_add(now() - it.began).unwrap_or(Timestamp::MAX));
+    time.unwrap_or_else(Timestamp::now)
+}
+
+pub(crate) fn sleep_until(deadline: Instant) -> Sleep {
+    tokio::time::sleep_until(deadline.into())
+}
+
+pub(crate) fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
+    tokio::time::timeout_at(deadline.into(), future)
+}
+
+pub(crate) fn random() -> fastrand::Rng {
+    simulated(|it| it.random.fork()).unwrap_or_default()
+}
+
+/// Must come before anything is cached.
+pub(crate) fn salt_hashes() {
+    hash::salt_process(fastrand::u64(..));
+}
+
+/// A number that this process never gives out again.
+pub(crate) fn next_id() -> u64 {
+    static IDS: AtomicU64 = AtomicU64::new(0);
+    let next = |it: &mut Simulation| {
+        it.ids += 1;
+        it.ids
+    };
+    simulated(next).unwrap_or_else(|| IDS.fetch_add(1, Relaxed))
+}
+
+pub(crate) fn host_name() -> Option<String> {
+    std::env::var("HOSTNAME").ok().filter(|_| !is_simulated())
+}
+
+/// On the runtime of the caller.
+pub(crate) fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    tokio::spawn(task)
+}
+
+/// Runs a future that may block, on a thread where that holds up nothing else. It goes on if the handle is dropped.
+#[cfg(feature = "servers")]
+pub(crate) fn spawn_isolated<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    if is_simulated() {
+        return spawn(task);
+    }
+    let (runtime, logs) = (tokio::runtime::Handle::current(), dispatcher::get_default(Dispatch::clone));
+    tokio::task::spawn_blocking(move || dispatcher::with_default(&logs, || runtime.block_on(task)))
+}
+
+/// Starts `work` at once. The thread belongs to no runtime, and if it hangs it holds up no exit.
+pub(crate) fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    debug_assert!(!is_simulated(), "a simulation has one thread");
+    let logs = dispatcher::get_default(|logs| (!logs.is::<NoSubscriber>()).then(|| Dispatch::clone(logs)));
+    let work = move || {
+        let _logs = logs.as_ref().map(dispatcher::set_default);
+        work();
+    };
+    std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
+}

@@ -1,0 +1,106 @@
+//! Controllers and their watches start and stop singly. In virtual time, against a mock that counts open watches.
+
+use super::launch::launch;
+use crate::{
+    Action, Controller, Operator, Options,
+    controller::checked::CheckedController,
+    env,
+    model::upstream::{
+        api::core::v1::{ConfigMap, Secret},
+        jiff::Timestamp,
+        kube::Config,
+    },
+    simulation::{Body, Http, Simulation, Unanswered},
+};
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
+use http_body_util::{BodyExt, Full, StreamBody};
+use parking_lot::Mutex;
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+const ONE_OBJECT: &str = r#"{"metadata":{"resourceVersion":"5"},
+    "items":[{"metadata":{"namespace":"n","name":"a","uid":"1","resourceVersion":"5"}}]}"#;
+
+/// Each watch's body holds its path alive.
+#[derive(Default)]
+struct Mock(Mutex<Vec<Weak<str>>>);
+
+impl Mock {
+    async fn open_watches(&self) -> Vec<String> {
+        // Virtual time moves only once every task waits.
+        env::sleep(Duration::from_secs(5)).await;
+        let mut open: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).map(|path| path.to_string()).collect();
+        open.sort();
+        open
+    }
+}
+
+impl Http for Mock {
+    fn send(&self, request: http::Request<Bytes>) -> BoxFuture<'static, Result<http::Response<Body>, Unanswered>> {
+        let body = if request.uri().to_string().contains("watch=true") {
+            let path: Arc<str> = request.uri().path().into();
+            self.0.lock().push(Arc::downgrade(&path));
+            StreamBody::new(stream::pending().inspect(move |_| drop(path.clone()))).boxed_unsync()
+        } else {
+            Full::from(ONE_OBJECT).map_err(Into::into).boxed_unsync()
+        };
+        std::future::ready(Ok(http::Response::new(body))).boxed()
+    }
+
+    fn renew_credentials(&self) -> BoxFuture<'_, Result<(), String>> {
+        std::future::ready(Ok(())).boxed()
+    }
+}
+
+/// It runs every second, and notes its name each time.
+fn ticking(name: &'static str, runs: &Arc<Mutex<Vec<&'static str>>>) -> Controller<ConfigMap> {
+    let runs = runs.clone();
+    Controller::new(name, move |_, _| {
+        runs.lock().push(name);
+        async { Ok(Action::after(Duration::from_secs(1))) }
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_stops_alone_and_a_watch_stops_with_its_last_user() {
+    let (mock, runs) = (Arc::new(Mock::default()), Arc::default());
+    let network = mock.clone();
+    let _simulation = Simulation::enter(1, Timestamp::UNIX_EPOCH, move |_| network.clone());
+    let who_runs = async || {
+        take_names(&runs);
+        env::sleep(Duration::from_secs(3)).await;
+        take_names(&runs)
+    };
+    let operator = Operator::new("test")
+        .controller(ticking("first", &runs).reads::<Secret>())
+        .controller(ticking("second", &runs));
+    let options = Options::default().config(Config::new("http://mock".parse().unwrap()));
+    let mut supervisor = launch(operator, options.clone()).await.unwrap().supervisor;
+    supervisor.prepared.cancel();
+    assert_eq!(mock.open_watches().await, ["/api/v1/configmaps", "/api/v1/secrets"]);
+    assert_eq!(who_runs().await, ["first", "second"]);
+
+    supervisor.stop_controller("first");
+    assert_eq!(mock.open_watches().await, ["/api/v1/configmaps"]);
+    assert_eq!(who_runs().await, ["second"]);
+
+    supervisor.stop_controller("second");
+    assert!(mock.open_watches().await.is_empty());
+
+    let late = Operator::new("test").controller(ticking("late", &runs));
+    let late: Vec<CheckedController> = super::checked::CheckedOperator::new(late, &options).unwrap().controllers;
+    late.into_iter().for_each(|controller| supervisor.start_controller(controller).unwrap());
+    assert_eq!(mock.open_watches().await, ["/api/v1/configmaps"]);
+    assert_eq!(who_runs().await, ["late"]);
+}
+
+/// The names so far, each once.
+fn take_names(runs: &Mutex<Vec<&'static str>>) -> Vec<&'static str> {
+    let mut names = std::mem::take(&mut *runs.lock());
+    names.sort();
+    names.dedup();
+    names
+}

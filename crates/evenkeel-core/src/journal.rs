@@ -60,7 +60,7 @@ pub struct Report {
     /// The UIDs that its code read while they were terminating. It may be waiting for them to go.
     pub seen_going: HashSet<String>,
     /// The server told it something that the cache had already passed, so no step will come to correct it.
-    pub stale: bool,
+    pub saw_passed: bool,
     /// After setting its status, it changed which objects there are among those that it had read.
     pub status_is_outdated: bool,
     /// Each write that was sent, such as `apply Service default/web`.

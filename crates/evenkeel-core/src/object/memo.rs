@@ -2,6 +2,7 @@
 //!
 //! They hang from the record that they came from, so they go when its version changes.
 
+use crate::model::panic::contain;
 use parking_lot::Mutex;
 use std::{
     any::Any,
@@ -38,6 +39,15 @@ impl Memo {
     /// Whether this is the first time that the record has failed to decode.
     pub fn first_failure(&self) -> bool {
         !self.reported.swap(true, Relaxed)
+    }
+}
+
+impl Drop for Memo {
+    /// The last holder of a record may be a watch, which a panic in the user's `Drop` must not end.
+    fn drop(&mut self) {
+        for value in self.values.get_mut().drain(..) {
+            let _ = contain(|| drop(value));
+        }
     }
 }
 
@@ -86,4 +96,19 @@ impl Budget {
     pub fn bytes(&self) -> usize {
         self.0.lock().oldest_first.iter().filter(|(memo, _)| memo.strong_count() > 0).map(|(_, cost)| cost).sum()
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_panic_in_the_drop_of_a_remembered_value_goes_no_further() {
+    struct Touchy(#[expect(dead_code)] Arc<()>);
+    impl Drop for Touchy {
+        fn drop(&mut self) {
+            panic!("as the test intends");
+        }
+    }
+    let (memo, held) = (Arc::default(), Arc::new(()));
+    Budget::default().remember(&memo, Arc::new(Touchy(held.clone())), 1);
+    drop(memo);
+    assert_eq!(Arc::strong_count(&held), 1);
 }

@@ -79,6 +79,12 @@ impl Mirror {
         self.health.has_listed || (optional && self.store.position().is_some())
     }
 
+    /// Whether what the store shows of this key needs no word from the server.
+    #[inline]
+    pub fn is_sure_of(&self, key: &Key) -> bool {
+        self.health.has_listed && !self.store.is_distrusted() && !self.store.is_doubtful(key)
+    }
+
     /// Whether the kind is proven not to exist, and nothing has been heard of it since.
     pub fn is_gone(&self) -> bool {
         self.health.kind_is_gone && self.is_empty()

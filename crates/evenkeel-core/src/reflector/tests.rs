@@ -63,7 +63,9 @@ fn a_quiet_kind_is_relisted_after_about_an_hour_and_other_content_is_noticed() {
 fn a_crowded_overlay_is_emptied_by_a_relist() {
     let mut scene = Scene::synced();
     for n in 0..=10_000 {
-        assert_eq!((n % 5000 == 0).then(|| scene.watch_quietly()).unwrap_or(Ok(())), Ok(()));
+        if n % 5000 == 0 {
+            assert_eq!(scene.watch_quietly(), Ok(()));
+        }
         scene.mirror.take_listed_name(&scene.mirror.store.mark(), &Key::from(n.to_string()), None, at(6));
     }
     assert_eq!(scene.next(), Order::List(Freshness::Latest));

@@ -1,7 +1,7 @@
 use super::{
     messages::{Cause, Ended, Ending, Mapped, Notice, Opinion, Started},
     pace::{Hold, Pace, explain},
-    queue::{Lane, Position, Queue, Slot},
+    queue::{Lane, Queue, Slot, Stage},
 };
 use crate::{
     journal::{Interest, Report},
@@ -219,11 +219,11 @@ impl Scheduler {
         }
         let (key, since) = self.queue.pop()?;
         let primary = self.primaries.get_mut(&key)?;
-        let Position::Waiting { cause, .. } = std::mem::take(&mut primary.slot.position) else {
+        let Stage::Waiting { cause, .. } = std::mem::take(&mut primary.slot.stage) else {
             debug_assert!(false, "{key} was in a lane, and did not wait");
             return None;
         };
-        primary.slot.position = Position::Running { cause: cause.clone(), again: None };
+        primary.slot.stage = Stage::Running { cause: cause.clone(), again: None };
         primary.run = Some(Run { since: now, went: None, successor: None });
         primary.subscriptions.begin();
         self.running.insert((now, key.clone()));
@@ -247,11 +247,11 @@ impl Scheduler {
             true => primary.subscriptions.end(key, report, &mut self.interests),
             false => primary.subscriptions.end_failed(report),
         };
-        let Position::Running { cause, .. } = &primary.slot.position else { return None };
+        let Stage::Running { cause, .. } = &primary.slot.stage else { return None };
         let hold = primary.pace.judge(report, cause, now);
         // Never twice in a row, or a run that always makes something after setting its status would not rest.
         let follows_up = report.status_is_outdated && ending.is_success() && !matches!(cause, Cause::OutdatedStatus);
-        let again = woken_by.map(Cause::Changed).or(report.stale.then_some(Cause::StaleAnswer));
+        let again = woken_by.map(Cause::Changed).or(report.saw_passed.then_some(Cause::PassedAnswer));
         if let Some(cause) = again.or(follows_up.then_some(Cause::OutdatedStatus)) {
             self.queue.wake(key, &mut primary.slot, cause, now);
         }
@@ -299,10 +299,10 @@ impl Scheduler {
 
     pub fn state_of(&self, key: &Key) -> Option<PrimaryState> {
         let primary = self.primaries.get(key)?;
-        let position = match primary.slot.position {
-            Position::Idle => "idle",
-            Position::Waiting { .. } => "queued",
-            Position::Running { .. } => "running",
+        let position = match primary.slot.stage {
+            Stage::Idle => "idle",
+            Stage::Waiting { .. } => "queued",
+            Stage::Running { .. } => "running",
         };
         let waits_on = primary.subscriptions.held().cloned().collect();
         Some(PrimaryState { position, timer: primary.slot.timer.clone(), slowed: primary.slowed.is_some(), waits_on })

@@ -10,9 +10,9 @@ pub enum Cause {
     Periodic,
     Changed(Arc<News>),
     Stream,
-    Asked,
+    Requeued,
     Retry,
-    StaleAnswer,
+    PassedAnswer,
     OutdatedStatus,
 }
 
@@ -23,9 +23,9 @@ impl fmt::Display for Cause {
             Self::Start => "start",
             Self::Periodic => "periodic run",
             Self::Stream => "trigger stream",
-            Self::Asked => "the last run asked",
+            Self::Requeued => "the last run asked",
             Self::Retry => "retry",
-            Self::StaleAnswer => "the last run saw a state that had passed",
+            Self::PassedAnswer => "the last run saw a state that had passed",
             Self::OutdatedStatus => "the last run changed what its status tells of",
         })
     }

@@ -36,7 +36,7 @@ pub(super) struct Hold<'a> {
 impl Pace {
     /// Judges a run's writes. One that its reconciler had scheduled may write as often as it likes, but not in vain.
     pub fn judge<'a>(&mut self, report: &'a Report, cause: &Cause, now: Instant) -> Option<Hold<'a>> {
-        let (effects, self_scheduled) = (&report.effects, matches!(cause, Cause::Asked));
+        let (effects, self_scheduled) = (&report.effects, matches!(cause, Cause::Requeued));
         let window = WINDOW + self.hold();
         let recent = |at: Instant| now.saturating_duration_since(at) <= window;
         self.intents.retain(|_, (_, at)| recent(*at));
@@ -121,13 +121,13 @@ mod tests {
     fn a_write_that_is_undone_again_and_again_is_slowed_most() {
         // Six runs at once, and then holds that double from 250 ms: the eighth of them passes the minute.
         assert_eq!(runs_in_a_minute(|_| 7, Cause::Stream), 13);
-        assert_eq!(runs_in_a_minute(|_| 7, Cause::Asked), 13);
+        assert_eq!(runs_in_a_minute(|_| 7, Cause::Requeued), 13);
     }
 
     #[test]
     fn writers_that_answer_each_other_with_new_values_are_slowed_unless_the_reconciler_asked() {
         assert!((100..250).contains(&runs_in_a_minute(|run| run, Cause::Stream)));
-        assert_eq!(runs_in_a_minute(|run| run, Cause::Asked), 6000);
+        assert_eq!(runs_in_a_minute(|run| run, Cause::Requeued), 6000);
     }
 
     #[test]

@@ -23,7 +23,7 @@ fn lane_of(cause: &Cause) -> Lane {
 }
 
 #[derive(Default)]
-pub(super) enum Position {
+pub(super) enum Stage {
     #[default]
     Idle,
     Waiting {
@@ -39,7 +39,7 @@ pub(super) enum Position {
 /// One primary's part of the queue.
 #[derive(Default)]
 pub(super) struct Slot {
-    pub position: Position,
+    pub stage: Stage,
     pub timer: Option<(Instant, Cause)>,
     pub failures: u32,
     retry_at: Option<Instant>,
@@ -71,29 +71,29 @@ impl Queue {
 
     pub fn remove(&mut self, key: &Key, slot: &mut Slot) {
         self.set_timer(key, slot, None);
-        if let Position::Waiting { ticket, cause } = std::mem::take(&mut slot.position) {
+        if let Stage::Waiting { ticket, cause } = std::mem::take(&mut slot.stage) {
             self.lanes[lane_of(&cause) as usize].remove(&ticket);
         }
     }
 
     pub fn wake(&mut self, key: &Key, slot: &mut Slot, cause: Cause, now: Instant) {
-        let since = match &mut slot.position {
-            Position::Running { again, .. } => {
+        let since = match &mut slot.stage {
+            Stage::Running { again, .. } => {
                 again.get_or_insert(cause);
                 return;
             }
-            Position::Waiting { cause: earlier, .. } if lane_of(earlier) <= lane_of(&cause) => return,
-            Position::Waiting { ticket, .. } => {
+            Stage::Waiting { cause: earlier, .. } if lane_of(earlier) <= lane_of(&cause) => return,
+            Stage::Waiting { ticket, .. } => {
                 self.lanes[Lane::Routine as usize].remove(ticket).map_or(now, |waiting| waiting.since)
             }
-            Position::Idle => match slot.held_until.filter(|until| *until > now) {
+            Stage::Idle => match slot.held_until.filter(|until| *until > now) {
                 Some(until) => return self.set_timer(key, slot, Some((until, cause))),
                 None => now,
             },
         };
         self.adds += 1;
         self.lanes[lane_of(&cause) as usize].insert(self.adds, Waiting { key: key.clone(), since });
-        slot.position = Position::Waiting { ticket: self.adds, cause };
+        slot.stage = Stage::Waiting { ticket: self.adds, cause };
         self.set_timer(key, slot, None);
     }
 
@@ -119,14 +119,14 @@ impl Queue {
 
     /// Ends a run. With a `hold`, nothing at all starts the next one sooner.
     pub fn finish(&mut self, key: &Key, slot: &mut Slot, ending: Ending, hold: Option<Duration>, now: Instant) {
-        let position = std::mem::take(&mut slot.position);
-        debug_assert!(matches!(position, Position::Running { .. }), "{key} has ended a run that never began");
+        let stage = std::mem::take(&mut slot.stage);
+        debug_assert!(matches!(stage, Stage::Running { .. }), "{key} has ended a run that never began");
         if ending.is_success() || ending == Ending::Terminal {
             (slot.failures, slot.retry_at) = (0, None);
         }
         let timer = match ending {
             Ending::Done => Some((now + self.period.mul_f64(0.95 + self.random.f64() / 10.0), Cause::Periodic)),
-            Ending::Requeued(delay) => Some((now + delay, Cause::Asked)),
+            Ending::Requeued(delay) => Some((now + delay, Cause::Requeued)),
             Ending::Terminal => None,
             Ending::Failed { retry_after: Some(delay) } => Some((now + delay, Cause::Retry)),
             Ending::Failed { retry_after: None } | Ending::Overtaken | Ending::Panicked | Ending::TimedOut => {
@@ -141,7 +141,7 @@ impl Queue {
         let earliest = now + hold.unwrap_or_default();
         slot.held_until = hold.map(|_| earliest);
         self.set_timer(key, slot, timer.map(|(due, cause)| (due.max(earliest), cause)));
-        if let Position::Running { again: Some(cause), .. } = position {
+        if let Stage::Running { again: Some(cause), .. } = stage {
             self.wake(key, slot, cause, now);
         }
     }

@@ -15,7 +15,7 @@ use crate::{
         seeds::for_each_seed,
     },
     tracker::News,
-    write::{Cached, Conditions, Host, Intent, Notes, Outgoing, QuantityPaths, Reply, Sent, WriteOptions, Writer},
+    write::{Cached, Host, Intent, Notes, Outgoing, Preconditions, QuantityPaths, Reply, Sent, WriteOptions, Writer},
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -126,21 +126,22 @@ impl Run {
     }
 
     async fn write(&self, key: Key, found: &str) -> Result<()> {
-        let (mut object, has_successor) = (json!({"metadata": {"labels": {"value": found}}}), self.random().bool());
+        let (mut object, is_under_election) = (json!({"metadata": {"labels": {"value": found}}}), self.random().bool());
         // A caller may state a version that the cache has not reached.
         if let Some(stored) = self.random().bool().then(|| self.shared.lock().server.stored(&key).cloned()).flatten() {
-            object = Conditions::of(&stored).put_in(object);
+            object = Preconditions::of(&stored).put_in(object);
         }
         let (kind, options, cache) = (&kind(), &WriteOptions::default(), &CacheSpec::everything(kind()));
         let intent = Intent::new(object, QuantityPaths::none(), kind, &key)?;
         let (cache, run) = (Some(cache), Some(&self.journal));
-        let writer = Writer { host: self, cluster: CLUSTER, kind, key, options, cache, run, has_successor };
+        let writer =
+            Writer { host: self, cluster: CLUSTER, kind, key, options, cache, journal: run, is_under_election };
         writer.finish(writer.apply(intent).await).await.map(drop)
     }
 
     /// The model server's apply.
     fn serve(&self, key: &Key, mut body: Value) -> Result<Reply> {
-        let (conditions, shared) = (Conditions::take_from(&mut body), &mut *self.shared.lock());
+        let (conditions, shared) = (Preconditions::take_from(&mut body), &mut *self.shared.lock());
         let before = shared.server.stored(key).cloned();
         if before.as_ref().map_or(conditions.uid.is_some(), |stored| !conditions.are_met_by(stored)) {
             return Err(Error::new(ErrorKind::Conflict, "it has changed"));
@@ -274,7 +275,7 @@ impl World {
     /// Whether it is queued, or held back with a change as its cause.
     fn is_woken(&self, primary: &Key) -> bool {
         let state = self.scheduler.state_of(primary).unwrap();
-        state.position == "queued" || matches!(state.timer, Some((_, Cause::Changed(_) | Cause::StaleAnswer)))
+        state.position == "queued" || matches!(state.timer, Some((_, Cause::Changed(_) | Cause::PassedAnswer)))
     }
 
     fn check_debts(&mut self, step: &Step) {
@@ -379,7 +380,7 @@ fn no_wake_up_is_lost_none_is_an_echo_and_no_object_runs_twice_at_once() {
         let backoff = Backoff { first: Duration::from_millis(5), most: Duration::from_millis(50) };
         let mut mirror = Mirror::new(CacheSpec::everything(kind()));
         mirror.store.bookmark(at(1), &mut Vec::new());
-        let (server, inbox, clean_writes) = (Server::new(), VecDeque::new(), Vec::new());
+        let (server, inbox, clean_writes) = (Server::default(), VecDeque::new(), Vec::new());
         let shared = Shared { random: random.fork(), server, mirror, inbox, clean_writes, troubled: false };
         let (shared, now) = (Arc::new(Mutex::new(shared)), Instant::now());
         let scheduler = Scheduler::new(Rules { backoff, ..rules() }, random.fork());

@@ -31,7 +31,9 @@ fn started(keys: impl IntoIterator<Item = impl Into<Key>>) -> (Scheduler, Instan
 /// Makes the next run, if there is one.
 fn run(scheduler: &mut Scheduler, ending: Ending, report: &Report, now: Instant) -> Option<Started> {
     scheduler.tick(now);
-    scheduler.start(now).inspect(|run| drop(scheduler.ended(&run.key, ending, report, now)))
+    let run = scheduler.start(now)?;
+    scheduler.ended(&run.key, ending, report, now);
+    Some(run)
 }
 
 #[test]

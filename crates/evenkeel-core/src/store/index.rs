@@ -1,9 +1,9 @@
 //! The contents of one index.
 //!
 //! A change only marks its key as pending. A lookup takes the pending records away, computes their values with no lock
-//! held, and files them. So neither the watch nor another reader ever waits for the user's code.
+//! held, and files them. So neither the watch nor a reader of anything else waits for the user's code.
 
-use super::overlay::Store;
+use super::contents::Store;
 use crate::{
     model::{HashMap, HashSet, Key},
     object::Record,

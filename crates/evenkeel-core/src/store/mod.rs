@@ -1,7 +1,7 @@
 //! What one watch has delivered and what this process has learned ahead of it, and ways to look things up in that.
 
+mod contents;
 pub mod index;
-mod overlay;
 pub mod query;
 mod restore;
 #[cfg(test)]
@@ -12,7 +12,7 @@ mod table;
 mod tests;
 
 pub use {
-    overlay::{Fact, Store},
+    contents::{Fact, Store},
     query::{Lookup, Query},
     restore::{Evidence, Mark},
     step::Step,

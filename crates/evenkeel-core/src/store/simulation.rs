@@ -130,7 +130,7 @@ fn reads_reflect_every_write_never_go_back_and_end_equal_to_the_cluster() {
     for_each_seed(1500, |random| {
         let (in_flight, mirror, store) = Default::default();
         let floors = NAMES.map(|name| (name.into(), 0)).into();
-        let mut world = World { random, server: Server::new(), store, in_flight, floors, mirror };
+        let mut world = World { random, server: Server::default(), store, in_flight, floors, mirror };
         world.store.bookmark(at(1), &mut Vec::new());
         (0..120).for_each(|_| world.advance());
         world.come_to_rest();

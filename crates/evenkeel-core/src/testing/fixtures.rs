@@ -48,11 +48,13 @@ pub struct Server {
     history: Vec<Option<(Key, Option<Arc<Record>>)>>,
 }
 
-impl Server {
-    pub fn new() -> Self {
+impl Default for Server {
+    fn default() -> Self {
         Self { history: vec![None, None] }
     }
+}
 
+impl Server {
     pub fn version(&self) -> u64 {
         self.history.len() as u64 - 1
     }

@@ -13,7 +13,7 @@ use crate::{
 use std::sync::Arc;
 
 #[derive(Hash)]
-enum Mark<'a> {
+enum Heading<'a> {
     Key(&'a Key),
     Label(&'a str, &'a str),
     HasLabel(&'a str),
@@ -22,7 +22,7 @@ enum Mark<'a> {
     Anything,
 }
 
-fn file(cache: CacheId, namespace: Option<&str>, mark: Mark<'_>) -> u64 {
+fn file(cache: CacheId, namespace: Option<&str>, mark: Heading<'_>) -> u64 {
     digest((cache, namespace, mark))
 }
 
@@ -85,27 +85,29 @@ impl Interests {
 
     fn choose_files(&self, Interest { cache, subject }: &Interest) -> Vec<u64> {
         let query = match subject {
-            Subject::Key(key) => return vec![file(*cache, None, Mark::Key(key))],
+            Subject::Key(key) => return vec![file(*cache, None, Heading::Key(key))],
             Subject::Query(query) => query,
         };
         let file = |mark| file(*cache, query.namespace.as_deref(), mark);
         if let Some(Lookup { index, value, .. }) = query.lookups.first() {
-            return vec![file(Mark::Indexed(index.id, Some(value))), file(Mark::Indexed(index.id, None))];
+            return vec![file(Heading::Indexed(index.id, Some(value))), file(Heading::Indexed(index.id, None))];
         }
         let choices = query.labels.requirements().filter_map(|requirement| match &requirement.test {
-            Test::In(values) => Some(values.iter().map(|value| file(Mark::Label(&requirement.key, value))).collect()),
-            Test::Exists | Test::Above(_) | Test::Below(_) => Some(vec![file(Mark::HasLabel(&requirement.key))]),
+            Test::In(values) => {
+                Some(values.iter().map(|value| file(Heading::Label(&requirement.key, value))).collect())
+            }
+            Test::Exists | Test::Above(_) | Test::Below(_) => Some(vec![file(Heading::HasLabel(&requirement.key))]),
             Test::NotIn(_) | Test::Missing => None,
         });
         // The emptiest, so that `app=web,instance=<name>` for many primaries does not pile up under `app=web`.
         let crowd =
             |files: &Vec<u64>| files.iter().filter_map(|file| self.files.get(file)).map(HashSet::len).sum::<usize>();
-        choices.min_by_key(crowd).unwrap_or_else(|| vec![file(Mark::Anything)])
+        choices.min_by_key(crowd).unwrap_or_else(|| vec![file(Heading::Anything)])
     }
 
     /// Calls `found` for each interest that the old or the new state matches, with each primary that has it.
     pub fn matching(&self, cache: CacheId, step: &Step, mut found: impl FnMut(&Arc<Interest>, &Key)) {
-        let mut files = vec![file(cache, None, Mark::Key(&step.key))];
+        let mut files = vec![file(cache, None, Heading::Key(&step.key))];
         if self.queries.get(&cache).is_some_and(|count| *count > 0) {
             step.states().for_each(|state| self.files_of(cache, state, &mut files));
             files.sort_unstable();
@@ -131,15 +133,15 @@ impl Interests {
         let indexed: Vec<_> = in_use.map(|((_, id), (lookup, _))| (*id, lookup.values(record))).collect();
         for namespace in [None].into_iter().chain(record.key.namespace().map(Some)) {
             let mut look = |mark| files.push(file(cache, namespace, mark));
-            look(Mark::Anything);
+            look(Heading::Anything);
             for (key, value) in record.labels() {
-                look(Mark::Label(key, value));
-                look(Mark::HasLabel(key));
+                look(Heading::Label(key, value));
+                look(Heading::HasLabel(key));
             }
             for (id, values) in &indexed {
                 match values {
-                    Some(values) => values.iter().for_each(|value| look(Mark::Indexed(*id, Some(value)))),
-                    None => look(Mark::Indexed(*id, None)),
+                    Some(values) => values.iter().for_each(|value| look(Heading::Indexed(*id, Some(value)))),
+                    None => look(Heading::Indexed(*id, None)),
                 }
             }
         }

@@ -2,9 +2,10 @@
 
 use super::{
     basis::{Basis, Reliance},
-    host::{Applied, Host, Verb},
+    host::{Host, Verb},
     intent::Intent,
     managed::Owned,
+    notes::Applied,
     patch::PatchBody,
     repair,
     writer::{Attempt, Writer},
@@ -101,7 +102,7 @@ impl<H: Host> Writer<'_, H> {
 
     /// Only a run may skip: if its cache was behind, it will be woken, and a plain client would not be.
     fn may_skip(&self) -> bool {
-        self.run.is_some() && !self.options.dry_run && self.cache.is_some()
+        self.journal.is_some() && !self.options.dry_run && self.cache.is_some()
     }
 
     /// The object as it is, if applying would certainly change nothing.
@@ -139,7 +140,7 @@ impl<H: Host> Writer<'_, H> {
         if !self.may_rely_on(&current).await? {
             return Ok(None);
         }
-        if let Some(run) = self.run {
+        if let Some(run) = self.journal {
             run.wrote(self.address(), self.kind, Some(&current.version), Some(&current));
             run.report(|report| report.skipped += 1);
         }
@@ -149,7 +150,7 @@ impl<H: Host> Writer<'_, H> {
 
     /// Doing nothing on the cache's word needs a later run that could mend it. Without one, the server must agree.
     pub(super) async fn may_rely_on(&self, cached: &Record) -> Result<bool> {
-        if !self.run.is_some_and(|run| run.may_be_last()) {
+        if !self.journal.is_some_and(|run| run.may_be_last()) {
             return Ok(true);
         }
         Ok(self.host.live(&self.key).await?.is_some_and(|live| live.same_version(cached)))

@@ -1,8 +1,8 @@
 //! What a write rests on: the conditions of its first request, and whether it may be sent again after a conflict.
 
 use super::{
-    conditions::Conditions,
     host::{Cached, Host},
+    preconditions::Preconditions,
     writer::Writer,
 };
 use crate::{
@@ -35,35 +35,35 @@ impl Reliance {
 #[derive(Clone)]
 pub(super) struct Basis {
     pub record: Option<Arc<Record>>,
-    pub conditions: Conditions,
+    pub conditions: Preconditions,
 }
 
 impl Basis {
     pub fn of(record: Arc<Record>) -> Self {
-        Self { conditions: Conditions::of(&record), record: Some(record) }
+        Self { conditions: Preconditions::of(&record), record: Some(record) }
     }
 
     pub fn absence() -> Self {
-        Self { record: None, conditions: Conditions::absence() }
+        Self { record: None, conditions: Preconditions::absence() }
     }
 
     fn is_absence(&self) -> bool {
-        self.conditions.version == Conditions::absence().version
+        self.conditions.version == Preconditions::absence().version
     }
 }
 
 impl<H: Host> Writer<'_, H> {
     /// A run's write is first conditional on a version, since only that proves the next version its own.
-    pub(super) async fn first_basis(&self, stated: &Conditions, reliance: &Reliance) -> Result<Basis> {
+    pub(super) async fn first_basis(&self, stated: &Preconditions, reliance: &Reliance) -> Result<Basis> {
         let known = match self.sight() {
             Sight::Object(seen) if self.options.locked || !reliance.is_nothing() => Cached::Present(seen),
             Sight::Absence if stated.uid.is_none() && stated.version.is_none() => return Ok(Basis::absence()),
             _ => self.newest_known().await?,
         };
         let implied = match &known {
-            Cached::Present(record) if self.run.is_some() || self.options.locked => Conditions::of(record),
-            Cached::Absent if self.can_rest_on_cached_absence(stated, reliance) => Conditions::absence(),
-            _ => Conditions::default(),
+            Cached::Present(record) if self.journal.is_some() || self.options.locked => Preconditions::of(record),
+            Cached::Absent if self.can_rest_on_cached_absence(stated, reliance) => Preconditions::absence(),
+            _ => Preconditions::default(),
         };
         let conditions = stated.or(implied);
         if self.options.locked && conditions.version.is_none() {
@@ -75,16 +75,16 @@ impl<H: Host> Writer<'_, H> {
         Ok(Basis { record: known.record().cloned(), conditions })
     }
 
-    fn can_rest_on_cached_absence(&self, stated: &Conditions, reliance: &Reliance) -> bool {
+    fn can_rest_on_cached_absence(&self, stated: &Preconditions, reliance: &Reliance) -> bool {
         let shows_all = self.cache.is_some_and(|cache| !cache.is_selective());
         let is_replacement = matches!(reliance, Reliance::Everything);
-        self.run.is_some() && shows_all && stated.uid.is_none() && !is_replacement && !self.options.locked
+        self.journal.is_some() && shows_all && stated.uid.is_none() && !is_replacement && !self.options.locked
     }
 
     /// The newest known state of the object that the caller met.
     async fn newest_known(&self) -> Result<Cached> {
         let cached = self.host.cached(&self.key).await?;
-        Ok(match self.run.and_then(|run| run.believed(&self.address())) {
+        Ok(match self.journal.and_then(|run| run.believed(&self.address())) {
             Some(believed) if cached.record().is_none_or(|cached| cached.uid() != believed.uid()) => {
                 Cached::Present(believed)
             }
@@ -96,7 +96,7 @@ impl<H: Host> Writer<'_, H> {
     pub(super) async fn send_past_conflicts<Fut: Future<Output = Result<Arc<Record>>>>(
         &self,
         mut basis: Basis,
-        stated: &Conditions,
+        stated: &Preconditions,
         reliance: &Reliance,
         send: impl Fn(Basis) -> Fut,
     ) -> Result<Arc<Record>> {
@@ -116,7 +116,7 @@ impl<H: Host> Writer<'_, H> {
                 return Err(conflict);
             }
             // A request without a version could land after a successor's write, and undo it.
-            let needs_version = self.has_successor || self.options.status;
+            let needs_version = self.is_under_election || self.options.status;
             if needs_version || basis.is_absence() || self.relies_on_what_it_saw(reliance) {
                 basis = self.live_basis(&basis, reliance, conflict).await?;
             } else {

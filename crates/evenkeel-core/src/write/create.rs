@@ -1,7 +1,7 @@
 use super::{
-    conditions::Conditions,
     host::{Host, Verb},
     intent::address,
+    preconditions::Preconditions,
     writer::{Attempt, Writer},
 };
 use crate::{
@@ -23,7 +23,7 @@ const NAMES_TO_TRY: usize = 8;
 impl<H: Host> Writer<'_, H> {
     /// The key's name may be empty. It is then generated, or the kind is a review, which has none.
     pub async fn create(&mut self, mut object: Value) -> Result<Arc<Record>> {
-        Conditions::take_from(&mut object);
+        Preconditions::take_from(&mut object);
         let prefix = object["metadata"]["generateName"].as_str().filter(|prefix| !prefix.is_empty());
         let Some(prefix) = prefix.filter(|_| self.key.name().is_empty()) else {
             return self.create_named(&object, |found| self.looks_like(found, &object)).await;
@@ -44,13 +44,13 @@ impl<H: Host> Writer<'_, H> {
     async fn create_named(&self, object: &Value, is_ours: impl Fn(&Record) -> bool) -> Result<Arc<Record>> {
         self.host.subscribe(&self.key);
         let body = address(object.clone(), self.kind, &self.key)?;
-        let (conditions, intent) = (&Conditions::default(), digest_ignoring_order(&body));
+        let (conditions, intent) = (&Preconditions::default(), digest_ignoring_order(&body));
         match self.send(Attempt { verb: Verb::Create, body, conditions, basis: None, intent }).await {
             // The repeat met an object of that name, which is probably what the first attempt made.
             Err(error) if error.is(ErrorKind::OutcomeUnknown) && error.code() == Some(409) => {
                 let found =
                     self.host.live(&self.key).await.ok().flatten().filter(|found| is_ours(found)).ok_or(error)?;
-                if let Some(run) = self.run {
+                if let Some(run) = self.journal {
                     run.wrote(self.address(), self.kind, None, Some(&found));
                 }
                 Ok(found)

@@ -1,8 +1,8 @@
 //! Deletions, and making sure of what they came to.
 
 use super::{
-    conditions::Conditions,
     host::{Host, Outgoing, Sent, Verb},
+    preconditions::Preconditions,
     writer::{Writer, is_gone, outcome_unknown},
 };
 use crate::{
@@ -60,14 +60,14 @@ struct Tried {
 }
 
 impl<H: Host> Writer<'_, H> {
-    pub async fn delete(&self, stated: Conditions, propagation: Propagation) -> Result<Deleted> {
+    pub async fn delete(&self, stated: Preconditions, propagation: Propagation) -> Result<Deleted> {
         if stated.uid.as_deref() == Some("") {
             let (kind, key) = (self.kind, &self.key);
             let message = format!("cannot delete {kind} {key}: the UID is empty; leave out `.uid(..)` to mean any");
             return Err(Error::invalid(message));
         }
-        let met = self.run.and_then(|run| run.last_met(&self.address()));
-        let mut conditions = stated.or(Conditions { uid: met.map(|met| met.uid().into()), version: None });
+        let met = self.journal.and_then(|run| run.last_met(&self.address()));
+        let mut conditions = stated.or(Preconditions { uid: met.map(|met| met.uid().into()), version: None });
         let saw_absence = conditions.uid.is_none() && matches!(self.sight(), Sight::Absence);
 
         // On condition of the cached version, the cache can tell without a further request what the deletion hides.
@@ -75,7 +75,7 @@ impl<H: Host> Writer<'_, H> {
             && !saw_absence
             && let Some(cached) = self.host.cached(&self.key).await?.record().filter(|it| conditions.are_met_by(it))
         {
-            match self.send_delete(&Conditions::of(cached), propagation).await {
+            match self.send_delete(&Preconditions::of(cached), propagation).await {
                 Tried { result: Err(error), lost } if error.is_stale() => {
                     conditions.uid = conditions.uid.or(lost.then(|| cached.uid().into()));
                 }
@@ -83,7 +83,7 @@ impl<H: Host> Writer<'_, H> {
             }
         }
         // Without a UID, a late request could take what a successor has made since.
-        if conditions.uid.is_none() && (saw_absence || (self.run.is_some() && self.has_successor)) {
+        if conditions.uid.is_none() && (saw_absence || (self.journal.is_some() && self.is_under_election)) {
             match self.host.live(&self.key).await {
                 Ok(None) => return Ok(Deleted::Gone),
                 Ok(Some(live)) if self.belies_seen_absence(&live) => return Err(self.conflict("it has appeared")),
@@ -107,7 +107,7 @@ impl<H: Host> Writer<'_, H> {
         }
     }
 
-    async fn send_delete(&self, conditions: &Conditions, propagation: Propagation) -> Tried {
+    async fn send_delete(&self, conditions: &Preconditions, propagation: Propagation) -> Tried {
         let body = json!({
             "apiVersion": "v1",
             "kind": "DeleteOptions",
@@ -131,7 +131,7 @@ impl<H: Host> Writer<'_, H> {
         Tried { result, lost }
     }
 
-    async fn take_in_deletion(&self, body: Vec<u8>, conditions: &Conditions, marks: &H::Marks) -> Result<Deleted> {
+    async fn take_in_deletion(&self, body: Vec<u8>, conditions: &Preconditions, marks: &H::Marks) -> Result<Deleted> {
         let is_success =
             |status: &Status| (&*status.api_version, &*status.kind, &*status.status) == ("v1", "Status", "Success");
         let status = serde_json::from_slice::<Status>(&body).ok().filter(is_success);
@@ -140,7 +140,7 @@ impl<H: Host> Writer<'_, H> {
         let uid = record.as_ref().map(|record| record.uid().to_owned());
         let uid = uid.or(conditions.uid.clone()).or(status.map(|status| status.details.uid));
         self.note_in_journal(conditions, left);
-        if let Some(run) = self.run.filter(|_| !self.options.dry_run) {
+        if let Some(run) = self.journal.filter(|_| !self.options.dry_run) {
             run.report(|report| {
                 // A run is not woken when what it has made itself begins to go.
                 let is_its_own =
@@ -162,8 +162,8 @@ impl<H: Host> Writer<'_, H> {
         Ok(if left.is_some() { Deleted::Terminating } else { Deleted::Gone })
     }
 
-    fn note_in_journal(&self, conditions: &Conditions, left: Option<&Arc<Record>>) {
-        if let Some(run) = self.run.filter(|_| !self.options.dry_run) {
+    fn note_in_journal(&self, conditions: &Preconditions, left: Option<&Arc<Record>>) {
+        if let Some(run) = self.journal.filter(|_| !self.options.dry_run) {
             run.wrote(self.address(), self.kind, conditions.version.as_ref(), left);
         }
     }

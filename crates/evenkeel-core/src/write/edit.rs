@@ -1,6 +1,6 @@
 //! Sending the difference between two states of a Rust type.
 
-use super::{basis::Basis, conditions::Conditions, host::Host, patch::PatchBody, writer::Writer};
+use super::{basis::Basis, host::Host, patch::PatchBody, preconditions::Preconditions, writer::Writer};
 use crate::{
     model::{
         Error, ErrorKind, Result,
@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 /// An object as it was read, and as it is to be. Members that are `None` are left out of both.
 pub struct Edit {
-    pub seen: Conditions,
+    pub seen: Preconditions,
     pub before: Value,
     pub after: Value,
 }

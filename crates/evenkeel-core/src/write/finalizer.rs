@@ -1,8 +1,8 @@
-//! Putting a finalizer on a primary, and taking it off once everybody who shares it has cleaned up.
+//! Putting a finalizer on a primary, and taking it off.
 
 use super::{basis::Basis, host::Host, patch::PatchBody, writer::Writer};
 use crate::{
-    model::{CacheSpec, ErrorKind, HashMap, HashSet, Result, upstream::kube_core::PartialObjectMeta},
+    model::{ErrorKind, Result, upstream::kube_core::PartialObjectMeta},
     object::Record,
 };
 use serde_json::json;
@@ -46,39 +46,24 @@ impl<H: Host> Writer<'_, H> {
     }
 }
 
-/// The cleanups of the controllers that hold one resource by one finalizer.
-#[derive(Default)]
-pub struct Cleanups {
-    /// By controller, its cache of primaries and the UIDs that it has cleaned up.
-    controllers: HashMap<Arc<str>, (CacheSpec, HashSet<String>)>,
+/// What a run is to do with its primary.
+pub enum Duty<'a> {
+    Reconcile,
+    /// Put this finalizer on it, and then reconcile.
+    Hold(&'a str),
+    CleanUp(&'a str),
+    /// It is terminating, and not held by us.
+    Nothing,
 }
 
-impl Cleanups {
-    pub fn join(&mut self, controller: Arc<str>, primaries: CacheSpec) {
-        self.controllers.insert(controller, (primaries, HashSet::default()));
-    }
-
-    pub fn leave(&mut self, controller: &str) {
-        self.controllers.remove(controller);
-    }
-
-    /// Notes that one has finished, and says whether all have that the primary is within reach of. `shows` says
-    /// whether a controller's cache may show it, where the selectors alone cannot tell.
-    pub fn finish(&mut self, controller: &str, primary: &Record, shows: impl Fn(&CacheSpec) -> bool) -> bool {
-        if let Some((_, finished)) = self.controllers.get_mut(controller) {
-            finished.insert(primary.uid().into());
-        }
-        self.controllers.values().all(|(spec, finished)| {
-            let is_in_reach =
-                || spec.covers(primary.key.namespace()) && primary.is_selected_by(spec).unwrap_or_else(|| shows(spec));
-            finished.contains(primary.uid()) || !is_in_reach()
-        })
-    }
-
-    /// A cleanup begins again, or its primary has left the controller's cache.
-    pub fn forget(&mut self, controller: &str, uid: &str) {
-        if let Some((_, finished)) = self.controllers.get_mut(controller) {
-            finished.remove(uid);
+impl<'a> Duty<'a> {
+    /// `has` says whether the primary has a finalizer.
+    pub fn of(primary: &Record, finalizer: Option<&'a str>, has: impl FnOnce(&str) -> bool) -> Self {
+        match (primary.terminating, finalizer.map(|name| (name, has(name)))) {
+            (true, Some((name, true))) => Self::CleanUp(name),
+            (true, _) => Self::Nothing,
+            (false, Some((name, false))) => Self::Hold(name),
+            (false, _) => Self::Reconcile,
         }
     }
 }

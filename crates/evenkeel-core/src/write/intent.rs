@@ -1,7 +1,7 @@
 //! An object that is about to be sent.
 
 use super::{
-    conditions::{Conditions, ensure_metadata, metadata},
+    preconditions::{Preconditions, ensure_metadata, metadata},
     typed::QuantityPaths,
 };
 use crate::{
@@ -34,7 +34,7 @@ pub(super) fn address(mut object: Value, kind: &Kind, key: &Key) -> Result<Value
 pub struct Intent {
     pub(super) object: Value,
     /// Those that the caller stated.
-    pub(super) stated: Conditions,
+    pub(super) stated: Preconditions,
     /// `None` for a custom resource.
     pub(super) quantities: Option<Arc<QuantityPaths>>,
     /// It holds nulls, and no schema has said whether they are values.
@@ -79,7 +79,7 @@ impl Intent {
     }
 
     /// For evenkeel's own objects, which are sent as they are.
-    pub fn verbatim(object: Value, stated: Conditions, kind: &Kind, key: &Key) -> Result<Self> {
+    pub fn verbatim(object: Value, stated: Preconditions, kind: &Kind, key: &Key) -> Result<Self> {
         Ok(Self { object: address(object, kind, key)?, stated, quantities: None, has_unchecked_nulls: false })
     }
 
@@ -91,7 +91,7 @@ impl Intent {
         }
         let built_in = is_built_in(kind);
         let mut object = address(if built_in { without_nulls(object) } else { object }, kind, key)?;
-        let stated = Conditions::take_from(&mut object);
+        let stated = Preconditions::take_from(&mut object);
         Ok(Self { object, stated, quantities: built_in.then(|| Arc::new(quantities)), has_unchecked_nulls: false })
     }
 }

@@ -5,7 +5,7 @@
 
 mod apply;
 mod basis;
-mod conditions;
+mod cleanups;
 mod create;
 mod delete;
 mod edit;
@@ -13,26 +13,30 @@ mod finalizer;
 mod host;
 mod intent;
 mod managed;
+mod notes;
 mod nulls;
 mod order;
 mod own;
 mod patch;
+mod preconditions;
 mod repair;
 mod status;
 mod typed;
 mod writer;
 
 pub use {
-    conditions::Conditions,
+    cleanups::Cleanups,
     delete::{Deleted, Propagation},
     edit::Edit,
-    finalizer::Cleanups,
-    host::{Cached, Host, Notes, Outgoing, Reply, Sent, Verb},
+    finalizer::Duty,
+    host::{Cached, Host, Outgoing, Reply, Sent, Verb},
     intent::Intent,
+    notes::Notes,
     nulls::schema_of,
     order::{Place, WriteOrder},
-    own::{Child, is_applied_by},
+    own::{Child, is_unwanted},
     patch::PatchBody,
+    preconditions::Preconditions,
     status::StatusCall,
     typed::{QuantityPaths, to_json, to_sparse_json},
     writer::{WriteOptions, Writer},

@@ -3,12 +3,12 @@
 //! A controller's child is an object that the primary controls, and that the controller's manager has applied.
 
 use super::{
-    basis::Basis, conditions::metadata, host::Host, intent::Intent, managed::applied_entry, patch::PatchBody,
+    basis::Basis, host::Host, intent::Intent, managed::applied_entry, patch::PatchBody, preconditions::metadata,
     typed::to_json, writer::Writer,
 };
 use crate::{
-    journal::Sight,
-    model::{Error, ErrorKind, Key, Kind, Result, upstream::kube_core::PartialObjectMeta},
+    journal::{Journal, Sight},
+    model::{Address, Error, ErrorKind, Key, Kind, Result, upstream::kube_core::PartialObjectMeta},
     object::Record,
 };
 use serde_json::{Value, json};
@@ -27,8 +27,22 @@ pub struct Child {
     pub create_only: bool,
 }
 
+/// Whether `prune` takes this object, which the primary controls. Without a `manager`, it may be anybody's.
+pub fn is_unwanted(
+    child: &Record,
+    kind: &Kind,
+    address: &Address,
+    run: &Journal,
+    manager: Option<&str>,
+) -> Result<bool> {
+    if child.terminating || run.tried_to_own(address) {
+        return Ok(false);
+    }
+    manager.map_or(Ok(true), |manager| is_applied_by(child, kind, manager))
+}
+
 /// Whether `manager` has applied anything to the object.
-pub fn is_applied_by(record: &Record, kind: &Kind, manager: &str) -> Result<bool> {
+fn is_applied_by(record: &Record, kind: &Kind, manager: &str) -> Result<bool> {
     let metadata = to_json(&record.decode_metadata_with_managed_fields(kind)?)?;
     Ok(applied_entry(&metadata, manager, false).is_some())
 }
@@ -128,12 +142,12 @@ impl<H: Host> Writer<'_, H> {
         let is_in_place =
             stored.is_controlled_by(&child.owner_uid) && self.cache.is_none_or(|cache| stored.matches(&cache.labels));
         if !is_applied_by(&stored, self.kind, &self.options.manager)? {
-            let mut claim = json!({"apiVersion": wanted["apiVersion"], "kind": wanted["kind"]});
-            claim["metadata"] = json!({"name": self.key.name(), "ownerReferences": [owner_reference(child)]});
+            let mut reference_only = json!({"apiVersion": wanted["apiVersion"], "kind": wanted["kind"]});
+            reference_only["metadata"] = json!({"name": self.key.name(), "ownerReferences": [owner_reference(child)]});
             if let Some(labels) = labels.filter(|_| !is_in_place) {
-                claim["metadata"]["labels"] = labels.clone();
+                reference_only["metadata"]["labels"] = labels.clone();
             }
-            return self.send_object(&claim, &Basis::of(stored)).await;
+            return self.send_object(&reference_only, &Basis::of(stored)).await;
         }
         if !is_in_place {
             // An apply would remove the content that we applied when we made it.
@@ -151,7 +165,7 @@ impl<H: Host> Writer<'_, H> {
             false => Some(stored),
         };
         let whole = whole.ok_or_else(|| self.conflict("it went while it was being read"))?;
-        if let Some(run) = self.run {
+        if let Some(run) = self.journal {
             run.read(self.address(), Some(&whole));
         }
         Ok(whole)

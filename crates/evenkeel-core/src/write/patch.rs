@@ -2,9 +2,9 @@
 
 use super::{
     basis::{Basis, Reliance},
-    conditions::Conditions,
     host::{Host, Verb},
     intent::address,
+    preconditions::Preconditions,
     writer::{Attempt, Writer},
 };
 use crate::{
@@ -101,8 +101,8 @@ impl<H: Host> Writer<'_, H> {
     pub async fn patch(&self, mut patch: PatchBody) -> Result<Arc<Record>> {
         self.host.subscribe(&self.key);
         let stated = match &mut patch {
-            PatchBody::Merge(body) | PatchBody::Strategic(body) => Conditions::take_from(body),
-            PatchBody::Json(_) => Conditions::default(),
+            PatchBody::Merge(body) | PatchBody::Strategic(body) => Preconditions::take_from(body),
+            PatchBody::Json(operations) => Preconditions::take_from_operations(operations),
         };
         let (patch, reliance) = (&patch, patch.reliance());
         let basis = self.first_basis(&stated, &reliance).await?;
@@ -133,7 +133,7 @@ impl<H: Host> Writer<'_, H> {
 
     /// The server runs the operations before it compares versions. So an operation that fails, as on a list that has
     /// become shorter, hides the conflict that caused it.
-    async fn conflict_behind(&self, error: Error, conditions: &Conditions) -> Error {
+    async fn conflict_behind(&self, error: Error, conditions: &Preconditions) -> Error {
         if !error.is(ErrorKind::Invalid) || conditions.version.is_none() {
             return error;
         }
@@ -146,7 +146,7 @@ impl<H: Host> Writer<'_, H> {
     pub async fn replace(&self, object: Value) -> Result<Arc<Record>> {
         self.host.subscribe(&self.key);
         let mut object = address(object, self.kind, &self.key)?;
-        let stated = Conditions::take_from(&mut object);
+        let stated = Preconditions::take_from(&mut object);
         let (object, intent) = (&object, digest_ignoring_order(&object));
         let basis = self.first_basis(&stated, &Reliance::Everything).await?;
         let send = |Basis { record, conditions }| async move {

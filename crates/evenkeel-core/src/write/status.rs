@@ -32,7 +32,7 @@ enum Depth {
 
 impl<H: Host> Writer<'_, H> {
     pub async fn set_status(&self, intent: Intent, call: StatusCall) -> Result<Arc<Record>> {
-        let Some(run) = self.run.filter(|_| !self.options.dry_run) else { return self.apply(intent).await };
+        let Some(run) = self.journal.filter(|_| !self.options.dry_run) else { return self.apply(intent).await };
         let (own, so_far) = (&intent.object["status"], run.status_so_far(&self.options.manager));
         let kept = self.fields_to_keep(run, call).await?;
         let combine = |depth| {

@@ -1,8 +1,8 @@
 //! What every write has in common: sending one request, and what its response proves and teaches.
 
 use super::{
-    conditions::Conditions,
     host::{Host, Outgoing, Sent, Verb},
+    preconditions::Preconditions,
 };
 use crate::{
     journal::{Claim, Effect, Journal, Sight},
@@ -33,9 +33,10 @@ pub struct Writer<'a, H> {
     pub options: &'a WriteOptions,
     /// The writer's own cache, if it covers the key.
     pub cache: Option<&'a CacheSpec>,
-    pub run: Option<&'a Journal>,
+    /// That of the run, if the write is one of a run's.
+    pub journal: Option<&'a Journal>,
     /// Another process may take over while a request is on its way.
-    pub has_successor: bool,
+    pub is_under_election: bool,
 }
 
 /// One request of a write.
@@ -43,7 +44,7 @@ pub(super) struct Attempt<'a> {
     pub verb: Verb,
     /// With the conditions in it.
     pub body: serde_json::Value,
-    pub conditions: &'a Conditions,
+    pub conditions: &'a Preconditions,
     /// The state that the write starts from, as far as it is known.
     pub basis: Option<&'a Arc<Record>>,
     /// A digest of what is asked for, conditions aside.
@@ -56,7 +57,7 @@ impl<H: Host> Writer<'_, H> {
     }
 
     pub(super) fn sight(&self) -> Sight {
-        self.run.map(|run| run.sight(&self.address())).unwrap_or_default()
+        self.journal.map(|run| run.sight(&self.address())).unwrap_or_default()
     }
 
     pub(super) fn has_metadata_cache(&self) -> bool {
@@ -85,8 +86,8 @@ impl<H: Host> Writer<'_, H> {
 
     pub(super) fn teach(&self, marks: &H::Marks, lesson: &Lesson) {
         let passed = !self.options.dry_run && self.host.teach(&self.key, marks, lesson);
-        if let Some(run) = self.run.filter(|_| passed) {
-            run.report(|report| report.stale = true);
+        if let Some(run) = self.journal.filter(|_| passed) {
+            run.report(|report| report.saw_passed = true);
         }
     }
 
@@ -109,7 +110,7 @@ impl<H: Host> Writer<'_, H> {
         // A write that changes nothing returns whatever version is there, and that may be somebody else's.
         let proven = reply.created || conditions.version.as_ref().is_some_and(|version| *version != record.version);
         let gone = is_gone(self.kind, &record);
-        if let Some(run) = self.run {
+        if let Some(run) = self.journal {
             let from = conditions.version.as_ref().filter(|_| !reply.created);
             run.wrote(self.address(), self.kind, from, Some(&record).filter(|_| !gone));
             run.report(|report| {
@@ -153,7 +154,7 @@ impl<H: Host> Writer<'_, H> {
 
     /// The step must come while the run can still claim it. If this fails the doubt stays, and the next read asks.
     pub(super) async fn settle_within_run(&self) {
-        if self.run.is_some() {
+        if self.journal.is_some() {
             self.host.settle(&self.key).await;
         }
     }
@@ -163,7 +164,7 @@ impl<H: Host> Writer<'_, H> {
         match &result {
             _ if self.options.dry_run => {}
             Ok(_) => {
-                if let Some(run) = self.run.filter(|run| self.options.status && run.primary == self.address()) {
+                if let Some(run) = self.journal.filter(|run| self.options.status && run.primary == self.address()) {
                     run.status_is_set();
                 }
             }

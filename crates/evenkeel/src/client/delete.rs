@@ -8,7 +8,7 @@ use super::{
 use crate::model::{Call, Error, Key, Kind, Object, Result};
 use evenkeel_core::{
     object::Record,
-    write::{Conditions, Deleted, Propagation},
+    write::{Deleted, Preconditions, Propagation},
 };
 use std::marker::PhantomData;
 
@@ -18,7 +18,7 @@ pub struct Delete<K> {
     scope: Scope,
     key: Key,
     choices: Choices,
-    stated: Conditions,
+    stated: Preconditions,
     propagation: Propagation,
     object: PhantomData<fn() -> K>,
 }
@@ -55,7 +55,7 @@ impl<K: Object> Delete<K> {
 
     /// Only this very version: at another, the object may be somebody else's.
     pub(super) fn only(mut self, record: &Record) -> Self {
-        self.stated = Conditions::of(record);
+        self.stated = Preconditions::of(record);
         self
     }
 }

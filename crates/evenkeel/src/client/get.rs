@@ -6,11 +6,10 @@ use super::{
 };
 use crate::{
     cluster::feed::Peek,
-    env::Act,
     model::{Call, Error, Freshness, Key, Kind, Object, Result},
     wire::request::Shape,
 };
-use evenkeel_core::{journal::Subject, object::Record};
+use evenkeel_core::journal::Subject;
 use std::{marker::PhantomData, sync::Arc};
 
 /// A read of one object. Await it.
@@ -23,16 +22,6 @@ pub struct Get<K> {
     key: Key,
     options: ReadOptions,
     object: PhantomData<fn() -> K>,
-}
-
-impl Scope {
-    /// Notes what a run's code is shown.
-    pub fn show(&self, kind: &Kind, key: &Key, record: Option<&Arc<Record>>, subscribed: bool) {
-        if let Some(run) = &self.run {
-            run.journal.read(self.address(kind, key), record);
-            self.emit(Act::Got { kind, key, found: record.is_some(), subscribed });
-        }
-    }
 }
 
 impl<K: Object> Get<K> {

@@ -3,7 +3,8 @@
 /// The verbs that `Client` and `Context` share. Each has a `scope` method.
 macro_rules! verbs {
     () => {
-        /// Reads one object. `None` means that it does not exist, and never that it is not loaded or not decodable.
+        /// Reads one object. `None` means that it does not exist, or is outside the cache's selectors. It never means
+        /// that the object is not loaded or does not decode.
         pub fn get<T: $crate::Object>(&self, key: impl Into<$crate::Key>) -> $crate::Get<T> {
             $crate::Get::new(self.scope(), key.into())
         }

@@ -11,7 +11,7 @@ use crate::{
 };
 use evenkeel_core::{
     object::Record,
-    write::{Conditions, Host, Intent, PatchBody},
+    write::{Host, Intent, PatchBody, Preconditions},
 };
 use serde_json::Value;
 use std::{ops::Deref, sync::Arc};
@@ -33,14 +33,14 @@ impl Named {
 
     /// Fails with a conflict if the object exists. A POST would need the right to create any name.
     pub async fn create(&self, object: Value) -> Result<Value> {
-        self.apply_under(Conditions::absence(), object).await
+        self.apply_under(Preconditions::absence(), object).await
     }
 
     pub async fn apply(&self, object: Value) -> Result<Value> {
-        self.apply_under(Conditions::default(), object).await
+        self.apply_under(Preconditions::default(), object).await
     }
 
-    async fn apply_under(&self, conditions: Conditions, object: Value) -> Result<Value> {
+    async fn apply_under(&self, conditions: Preconditions, object: Value) -> Result<Value> {
         let intent = Intent::verbatim(object, conditions, &self.kind, &self.key)?;
         self.whole(&*self.writer().apply(intent).await?)
     }
@@ -52,7 +52,7 @@ impl Named {
     }
 
     pub async fn patch_over(&self, version: Version, patch: Value) -> Result<Value> {
-        let patch = Conditions { uid: None, version: Some(version) }.put_in(patch);
+        let patch = Preconditions { uid: None, version: Some(version) }.put_in(patch);
         self.whole(&*self.writer().patch(PatchBody::Merge(patch)).await?)
     }
 

@@ -14,10 +14,12 @@ use std::{marker::PhantomData, sync::Arc};
 /// A forced apply of a child that the run's primary controls. Await it.
 ///
 /// It sends nothing if nothing would change. It is always conditional on the version that was checked, so it never
-/// writes to an object that somebody else has come to control. It fails with [`NotOwned`](crate::ErrorKind::NotOwned) for such
-/// an object, and with [`Misuse`](crate::ErrorKind::Misuse) for a child that the garbage collector would mistreat or that the
-/// cache would not show. It fails with [`Conflict`](crate::ErrorKind::Conflict) if this run has read that there is no
-/// such object, and there now is.
+/// writes to an object that somebody else has come to control. A version or a UID in the child is ignored.
+///
+/// It fails with [`NotOwned`](crate::ErrorKind::NotOwned) for an object that the primary does not control, and with
+/// [`Misuse`](crate::ErrorKind::Misuse) for a child that the garbage collector would mistreat or that the cache would
+/// not show. Without `create_only`, it fails with [`Conflict`](crate::ErrorKind::Conflict) if this run has read that
+/// there is no such object, and there now is.
 #[must_use = "nothing happens until this is awaited"]
 pub struct Own<K> {
     scope: Scope,
@@ -75,8 +77,7 @@ impl<K: Object> Own<K> {
 
     fn start(self) -> Result<Call<Arc<K>>> {
         let Self { scope, run, key, child, mut choices, adopt, create_only, .. } = self;
-        let (child, quantities) = child?;
-        if key.name().is_empty() && child["metadata"]["generateName"].is_string() {
+        if key.name().is_empty() && child.as_ref().is_ok_and(|(it, _)| it["metadata"]["generateName"].is_string()) {
             return Err(Error::misuse(format!(
                 "{} {} cannot own an object by `generateName`, since each run must find the same child again; \
                  give it a name, or make it with `create` and an owner reference",
@@ -87,7 +88,9 @@ impl<K: Object> Own<K> {
         choices.options.force = true;
         let target = Target::checked::<K>(scope, key, choices, Permission::Own)?;
         let Target { scope, kind, key, .. } = &target;
+        // First, so that `prune` spares a child whose `own` has failed for any reason.
         run.journal.try_to_own(scope.address(kind, key));
+        let (child, quantities) = child?;
         if run.key().namespace().is_none_or(|own| key.namespace() == Some(own))
             && let Some(used) = scope.client.cache_of(kind)
         {
@@ -104,7 +107,7 @@ impl<K: Object> Own<K> {
         Ok(detach(target, async move |target| {
             let writer = target.writer();
             let record = writer.finish(writer.own(child).await).await?;
-            target.scope.decode(&target.kind, &record)
+            target.decode_result(&record)
         }))
     }
 }

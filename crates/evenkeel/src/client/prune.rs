@@ -9,13 +9,14 @@ use crate::{
     model::{Call, Error, Key, Kind, Object, Result, upstream::kube::core::DynamicObject},
     wire::request::Shape,
 };
-use evenkeel_core::write::is_applied_by;
+use evenkeel_core::write::is_unwanted;
 use std::{marker::PhantomData, sync::Arc};
 
 /// A deletion of the children of one kind that this run did not try to `own`. Await it, after every `own` of the kind.
 ///
 /// It takes only children that the primary controls, that this controller has applied or owned, and that its cache
-/// shows. It returns their keys.
+/// shows. It skips those that are terminating, and stops with [`Conflict`](crate::ErrorKind::Conflict) at one that has
+/// changed since the cache showed it. It returns their keys.
 #[must_use = "nothing happens until this is awaited"]
 pub struct Prune<K> {
     scope: Scope,
@@ -57,11 +58,10 @@ impl<K: Object> Prune<K> {
         let children =
             Selection { owned: true, ..Selection::default() }.find(scope, &resolved, Shape::Metadata).await?;
         let mut pruned = Vec::new();
-        for child in children.records.iter().filter(|child| !child.terminating) {
+        let manager = (!self.any_manager).then_some(scope.client.manager.as_str());
+        for child in &children.records {
             let address = scope.address(kind, &child.key);
-            if run.journal.tried_to_own(&address)
-                || !(self.any_manager || is_applied_by(child, kind, &scope.client.manager)?)
-            {
+            if !is_unwanted(child, kind, &address, &run.journal, manager)? {
                 continue;
             }
             run.journal.met(address, Some(child));

@@ -76,4 +76,12 @@ impl Scope {
             None => record.decode(kind).map(Arc::new),
         }
     }
+
+    /// Notes what a run's code is shown.
+    pub fn show(&self, kind: &Kind, key: &Key, record: Option<&Arc<Record>>, subscribed: bool) {
+        if let Some(run) = &self.run {
+            run.journal.read(self.address(kind, key), record);
+            self.emit(Act::Got { kind, key, found: record.is_some(), subscribed });
+        }
+    }
 }

@@ -97,7 +97,7 @@ impl Selection {
                         CacheSpec { metadata_only: spec.metadata_only && feed.spec.metadata_only, ..spec_here() };
                     let live = feed.list_live(query, &spec, freshness).await?;
                     if let Some(run) = scope.run.as_ref().filter(|_| live.is_passed && !self.options.untracked) {
-                        run.journal.report(|report| report.stale = true);
+                        run.journal.report(|report| report.saw_passed = true);
                     }
                     live.records
                 }

@@ -66,9 +66,13 @@ impl Target {
             key: key.clone(),
             options,
             cache: scope.client.cache_of(kind).map(|used| &used.cache.spec).filter(|spec| spec.covers(key.namespace())),
-            run: scope.run.as_ref().map(|run| &run.journal),
-            has_successor: scope.client.fence.is_some(),
+            journal: scope.run.as_ref().map(|run| &run.journal),
+            is_under_election: scope.client.fence.is_some(),
         }
+    }
+
+    pub fn decode_result<K: Object>(&self, stored: &Record) -> Result<Arc<K>> {
+        self.scope.decode(&self.kind, stored).map_err(|error| error.during("the write succeeded"))
     }
 
     /// The writer's own feed of the object, if that can answer for it.

@@ -9,7 +9,7 @@ use super::{
 use crate::model::{Call, Error, Key, Kind, Object, Result, Version};
 use evenkeel_core::{
     object::Record,
-    write::{Conditions, Edit, Host, Intent, PatchBody, QuantityPaths, StatusCall, to_json, to_sparse_json},
+    write::{Edit, Host, Intent, PatchBody, Preconditions, QuantityPaths, StatusCall, to_json, to_sparse_json},
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -18,8 +18,8 @@ use std::sync::Arc;
 /// A write that returns the stored object. Await it.
 ///
 /// In a run, a write is first sent on condition of the version that the run or its cache knows, or of the absence. That
-/// proves the change the run's own, so it does not wake the run's primary. If neither knows the object, it has no
-/// condition. A run's writes to one object are sent one after the other.
+/// proves the change the run's own, so it does not wake the run's primary. A create has no condition, and nor has a
+/// write to an object that neither knows. A run's writes to one object are sent one after the other, and subscribe to it.
 ///
 /// After a conflict, `apply`, `patch` and `set_status` are sent again, and the primary runs once more. But they fail
 /// with [`Conflict`](crate::ErrorKind::Conflict) if what they rest on has changed since the run read it: an absence, or
@@ -31,13 +31,13 @@ use std::sync::Arc;
 pub struct Write<K> {
     scope: Scope,
     key: Key,
-    change: Result<Change>,
+    operation: Result<Operation>,
     choices: Choices,
     /// The result of an edit that makes no difference.
     unchanged: Option<Arc<K>>,
 }
 
-enum Change {
+enum Operation {
     Create(Value),
     Apply(Value, QuantityPaths),
     SetStatus(Value, StatusCall),
@@ -47,21 +47,21 @@ enum Change {
 }
 
 impl<K: Object> Write<K> {
-    fn new(scope: Scope, key: Key, change: Result<Change>) -> Self {
-        Self { scope, key, change, choices: Choices::default(), unchanged: None }
+    fn new(scope: Scope, key: Key, operation: Result<Operation>) -> Self {
+        Self { scope, key, operation, choices: Choices::default(), unchanged: None }
     }
 
     pub(crate) fn patch(scope: Scope, key: Key, patch: Patch) -> Self {
-        let change = patch.0.map(|body| match body {
-            Body::Apply(object) => Change::Apply(object, QuantityPaths::none()),
-            Body::Patch(body) => Change::Patch(body),
+        let operation = patch.0.map(|body| match body {
+            Body::Apply(object) => Operation::Apply(object, QuantityPaths::none()),
+            Body::Patch(body) => Operation::Patch(body),
         });
-        Self::new(scope, key, change)
+        Self::new(scope, key, operation)
     }
 
     pub(crate) fn set_status(scope: Scope, key: Key, status: &impl Serialize, call: StatusCall) -> Self {
         let body = |status: Value| Value::Object([("status".to_owned(), status)].into_iter().collect());
-        Self::new(scope, key, to_sparse_json(status).map(|status| Change::SetStatus(body(status), call)))
+        Self::new(scope, key, to_sparse_json(status).map(|status| Operation::SetStatus(body(status), call)))
             .status()
             .force(true)
     }
@@ -81,7 +81,8 @@ impl<K: Object> Write<K> {
     /// Fails with [`Conflict`](crate::ErrorKind::Conflict) if the object has changed since this run read it, or, outside
     /// a run, since the cache did. The run's own writes are no such change.
     ///
-    /// A write whose body holds a `resourceVersion` is always locked to that version.
+    /// A write whose body holds a `resourceVersion` is always locked to that version. With no version to go by, it fails
+    /// with [`Misuse`](crate::ErrorKind::Misuse). A create is never locked.
     pub fn locked(mut self) -> Self {
         self.choices.options.locked = true;
         self
@@ -107,14 +108,14 @@ impl<K: Object> Write<K> {
     }
 
     fn start(self) -> Result<Call<Arc<K>>> {
-        let Self { scope, key, change, choices, unchanged } = self;
-        let change = change?;
-        let target = match &change {
-            Change::Create(_) => target_of_create::<K>(scope, &key, choices)?,
-            Change::Replace(_) => Target::checked::<K>(scope, key, choices, Permission::Replace)?,
+        let Self { scope, key, operation, choices, unchanged } = self;
+        let operation = operation?;
+        let target = match &operation {
+            Operation::Create(_) => target_of_create::<K>(scope, &key, choices)?,
+            Operation::Replace(_) => Target::checked::<K>(scope, key, choices, Permission::Replace)?,
             _ => Target::checked::<K>(scope, key, choices, Permission::Write)?,
         };
-        if matches!(change, Change::Replace(_)) && K::metadata_api() {
+        if matches!(operation, Operation::Replace(_)) && K::metadata_api() {
             let (kind, key) = (&target.kind, &target.key);
             return Err(Error::misuse(format!(
                 "replacing {kind} {key} with its metadata would erase the rest; use `edit`"
@@ -125,8 +126,8 @@ impl<K: Object> Write<K> {
             return Ok(Call::ready(Ok(seen)));
         }
         Ok(detach(target, async move |target| {
-            let record = change.make(&target).await?;
-            target.scope.decode(&target.kind, &record).map_err(|error| error.during("the write succeeded"))
+            let record = operation.make(&target).await?;
+            target.decode_result(&record)
         }))
     }
 }
@@ -142,7 +143,7 @@ fn target_of_create<K: Object>(scope: Scope, key: &Key, choices: Choices) -> Res
     Ok(Target { key: Key::from_parts(target.key.namespace().unwrap_or_default(), key.name()), ..target })
 }
 
-impl Change {
+impl Operation {
     async fn make(self, target: &Target) -> Result<Arc<Record>> {
         let (mut writer, Target { kind, key, options, .. }) = (target.writer(), target);
         let result = match self {
@@ -164,16 +165,16 @@ impl Change {
 
 impl<K: Object + Serialize> Write<K> {
     pub(crate) fn create(scope: Scope, object: &K) -> Self {
-        Self::new(scope, Key::of(object), to_json(object).map(Change::Create))
+        Self::new(scope, Key::of(object), to_json(object).map(Operation::Create))
     }
 
     pub(crate) fn apply(scope: Scope, object: K) -> Self {
         let (key, json) = (Key::of(&object), to_sparse_json(&object));
-        Self::new(scope, key, json.map(|json| Change::Apply(json, QuantityPaths::of(object))))
+        Self::new(scope, key, json.map(|json| Operation::Apply(json, QuantityPaths::of(object))))
     }
 
     pub(crate) fn replace(scope: Scope, object: &K) -> Self {
-        Self::new(scope, Key::of(object), to_json(object).map(Change::Replace))
+        Self::new(scope, Key::of(object), to_json(object).map(Operation::Replace))
     }
 
     pub(crate) fn edit(scope: Scope, seen: &Arc<K>, change: impl FnOnce(&mut K)) -> Self
@@ -182,11 +183,11 @@ impl<K: Object + Serialize> Write<K> {
     {
         let mut changed = K::clone(seen);
         change(&mut changed);
-        let conditions = Conditions { uid: seen.meta().uid.clone(), version: Version::of(&**seen) };
+        let conditions = Preconditions { uid: seen.meta().uid.clone(), version: Version::of(&**seen) };
         let edit = to_sparse_json(&**seen)
             .and_then(|before| Ok(Edit { seen: conditions, before, after: to_sparse_json(&changed)? }));
         let unchanged = edit.as_ref().is_ok_and(|edit| edit.before == edit.after).then(|| seen.clone());
-        Self { unchanged, ..Self::new(scope, Key::of(&**seen), edit.map(Change::Edit)) }
+        Self { unchanged, ..Self::new(scope, Key::of(&**seen), edit.map(Operation::Edit)) }
     }
 }
 

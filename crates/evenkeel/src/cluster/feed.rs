@@ -112,11 +112,8 @@ impl Feed {
 
     #[inline]
     pub fn peek(&self, key: &Key) -> Peek {
-        let Mirror { store, health, .. } = &self.state.lock().mirror;
-        match health.has_listed && !store.is_distrusted() && !store.is_doubtful(key) {
-            true => Peek::Known(store.get(key).cloned()),
-            false => Peek::Unknown,
-        }
+        let mirror = &self.state.lock().mirror;
+        if mirror.is_sure_of(key) { Peek::Known(mirror.store.get(key).cloned()) } else { Peek::Unknown }
     }
 
     /// What the store shows, doubts aside.

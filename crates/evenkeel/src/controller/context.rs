@@ -10,8 +10,9 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 /// The client for one run of one primary.
 ///
 /// Reading is subscribing: the primary runs again when anything cached that this run read changes, absences included.
-/// The run's own writes do not wake it. A bare name means the primary's namespace. Only declared kinds may be touched,
-/// and calls made after the run has ended fail with [`RunEnded`](crate::ErrorKind::RunEnded).
+/// The run's own writes do not wake it, but for deleting what an earlier run made. A bare name means the primary's
+/// namespace. Only declared kinds may be touched, and calls made after the run has ended fail with
+/// [`RunEnded`](crate::ErrorKind::RunEnded).
 pub struct Context<K, S = ()> {
     inner: AnyContext,
     state: Arc<S>,

@@ -20,8 +20,8 @@ use std::{fmt, sync::Arc, time::Duration};
 /// A reconciler, its shared state, and the kinds that it uses.
 ///
 /// The reconciler is called for each object of `K`, its *primary*: at start, when the object changes, and when
-/// anything changes that its last run read or that it owns. An object never has two runs at once. A run never sees a
-/// world older than its own writes, and never sees a terminating primary.
+/// anything changes that its last run read or that it owns. An object never has two runs at once. A run's cached
+/// reads reflect its own writes. The reconciler is never given a terminating primary.
 ///
 /// The declarations start the caches and give the RBAC rules. A fault in them is reported when the operator starts.
 #[must_use]
@@ -101,7 +101,7 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
     /// Calls `report` when a run or a cleanup fails, times out or panics, to put that in the status.
     ///
     /// It is part of the failed run, so its writes wake nothing and the backoff holds. It is not called for a conflict,
-    /// which is repeated quietly, or for a primary that does not decode.
+    /// which is repeated quietly, for a primary that has gone or does not decode, or once the Lease is lost.
     pub fn on_failure<Fut>(
         mut self,
         report: impl Fn(Arc<K>, Context<K, S>, Arc<Failure>) -> Fut + Send + Sync + 'static,
@@ -169,6 +169,7 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
     /// Lets an update of `T` wake a primary only if `changed(before, after)`, whether `T` is primary, owned or read.
     ///
     /// Creation, deletion and the start of deletion always wake. Of several filters on one kind, any one is enough.
+    /// Triggers are not filtered.
     /// With a dynamic type, it filters every kind. See [`generation_changed`](crate::generation_changed).
     pub fn wake_when<T: Object>(mut self, changed: impl Fn(&T, &T) -> bool + Send + Sync + 'static) -> Self {
         self.declarations.filters.push(Filter::new(changed));

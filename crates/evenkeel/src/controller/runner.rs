@@ -28,7 +28,7 @@ use evenkeel_core::{
     object::Record,
     recorder::Event,
     scheduler::Ending,
-    write::{Cleanups, Host},
+    write::{Cleanups, Duty, Host},
 };
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -196,15 +196,11 @@ impl Runner {
         let Some(primary) = primary else { return Ok(Action::done()) };
         let prepared = slot.insert(logic.prepare(&primary, cx).map_err(Failure::terminal)?);
 
-        match &settings.finalizer {
-            Some(name) if primary.terminating && prepared.has_finalizer(name) => {
-                return self.clean_up(&target, &**prepared, name, &primary).await;
-            }
-            _ if primary.terminating => return Ok(Action::done()),
-            Some(name) if !prepared.has_finalizer(name) => {
-                *prepared = logic.prepare(&*target.writer().hold(name, primary).await?, cx)?;
-            }
-            _ => {}
+        match Duty::of(&primary, settings.finalizer.as_deref(), |name| prepared.has_finalizer(name)) {
+            Duty::CleanUp(name) => return self.clean_up(&target, &**prepared, name, &primary).await,
+            Duty::Nothing => return Ok(Action::done()),
+            Duty::Hold(name) => *prepared = logic.prepare(&*target.writer().hold(name, primary).await?, cx)?,
+            Duty::Reconcile => {}
         }
         self.client.0.check_fence()?;
         prepared.reconcile().await
@@ -239,10 +235,9 @@ impl Runner {
     /// What is due after the user's last write, which wakes nothing and so would otherwise wait for the next change.
     async fn tidy_up(&self, cx: &AnyContext, succeeded: bool) -> Result<()> {
         let journal = &cx.run.journal;
-        if let Some(name) = &self.controller.settings.finalizer
-            && let Some(primary) = journal.primary_as_written()
-            && !primary.terminating
-            && !primary.has_finalizer(&self.controller.kind, name)
+        let (kind, finalizer) = (&self.controller.kind, self.controller.settings.finalizer.as_deref());
+        if let Some(primary) = journal.primary_as_written()
+            && let Duty::Hold(name) = Duty::of(&primary, finalizer, |name| primary.has_finalizer(kind, name))
         {
             self.target(cx).writer().hold(name, primary).await?;
         }

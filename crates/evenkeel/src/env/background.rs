@@ -1,4 +1,4 @@
-//! evenkeel's own thread, on which none of the user's code ever runs. It carries the watches, the Lease and the probes.
+//! evenkeel's own thread, for the watches, the Lease and the probes. It calls none of the user's code but `Drop`.
 //!
 //! So a reconciler that blocks cannot hold any of them up. And on the program's runtime each piece of a list would
 //! pass between threads, which costs more than packing it.

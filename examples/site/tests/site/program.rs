@@ -193,7 +193,7 @@ async fn a_lease_of_another_name_is_taken_over_with_the_rbac_of_the_manifests() 
 
     let leases = rig.user.list::<Lease>().namespace(&rig.namespace).await.unwrap();
     assert_eq!(leases.iter().map(|lease| lease.metadata.name.as_deref().unwrap()).collect::<Vec<_>>(), [ID]);
-    let lease = rig.user.get::<Lease>(rig.key(ID)).await.unwrap().unwrap();
+    let lease = rig.user.get::<Lease>(rig.key(ID)).managed_fields().await.unwrap().unwrap();
     assert!(lease.metadata.managed_fields.iter().flatten().any(|set| set.manager.as_deref() == Some("site-operator")));
     let client = Client::builder("probe").config(identity.config()).connect().await.unwrap();
     assert_eq!(client.get::<Lease>(rig.key("site-operator")).await.unwrap_err().code(), Some(403));

@@ -52,3 +52,24 @@ async fn any_manager_prunes_all_that_the_primary_controls_and_the_run_does_not_w
     let left = rig.other.list::<ConfigMap>().namespace(&rig.namespace).await.unwrap();
     assert_eq!(left.iter().map(|map| map.name_any()).collect::<Vec<_>>(), ["nobodys", "wanted"]);
 }
+
+#[tokio::test]
+async fn a_child_whose_own_could_not_be_encoded_is_not_pruned() {
+    #[derive(Resource, Clone, Debug, Deserialize, serde::Serialize)]
+    #[resource(inherit = ConfigMap)]
+    struct Unencodable {
+        metadata: evenkeel::kube::core::ObjectMeta,
+        /// JSON has no such keys.
+        data: BTreeMap<(u8, u8), String>,
+    }
+    let rig = Rig::shared().await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    run.own(rig.config_map("child", "1")).await.unwrap();
+    run.end(Ok(Action::again()));
+
+    let run = puppet.next("a").await;
+    let child = Unencodable { metadata: rig.config_map("child", "").metadata, data: [((1, 2), String::new())].into() };
+    run.own(child).await.unwrap_err();
+    assert!(run.prune::<ConfigMap>().await.unwrap().is_empty());
+}

@@ -224,3 +224,17 @@ async fn a_lock_moves_over_the_runs_own_writes_and_with_a_new_read() {
     run.get::<Widget>("a").await.unwrap();
     run.patch::<Widget>("a", set_size(4)).locked().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_json_patch_that_sets_a_version_is_locked_to_it() {
+    let rig = Rig::shared().await;
+    let old = rig.other_puts("d", "1").await;
+    rig.other_puts("d", "2").await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let patch = Patch::json(json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": old.metadata.resource_version},
+        {"op": "replace", "path": "/data/value", "value": "3"},
+    ]));
+    assert_eq!(outcome(puppet.next("a").await.patch::<ConfigMap>("d", patch).await), CONFLICT);
+    assert_eq!(value(&rig.stored::<ConfigMap>("d").await.unwrap()), "2");
+}

@@ -3,12 +3,12 @@ use serde_json::{Map, Value};
 
 /// The conditions of a write.
 #[derive(Clone, Debug, Default)]
-pub struct Conditions {
+pub struct Preconditions {
     pub uid: Option<String>,
     pub version: Option<Version>,
 }
 
-impl Conditions {
+impl Preconditions {
     pub fn of(record: &Record) -> Self {
         Self { uid: Some(record.uid().into()), version: Some(record.version.clone()) }
     }
@@ -25,6 +25,19 @@ impl Conditions {
             _ => None,
         };
         Self { uid: take("uid"), version: take("resourceVersion").as_deref().map(Version::parse) }
+    }
+
+    /// Takes out those that a JSON patch states, by setting them.
+    pub fn take_from_operations(operations: &mut Vec<Value>) -> Self {
+        let mut take = |path: &str| {
+            let sets_it = |it: &mut Value| {
+                (it["op"] == "add" || it["op"] == "replace")
+                    && it["path"] == path
+                    && it["value"].as_str().is_some_and(|text| !text.is_empty())
+            };
+            operations.extract_if(.., sets_it).last()?["value"].as_str().map(String::from)
+        };
+        Self { uid: take("/metadata/uid"), version: take("/metadata/resourceVersion").as_deref().map(Version::parse) }
     }
 
     /// These, and where they say nothing, the others.

@@ -1,0 +1,28 @@
+use crate::model::Version;
+
+/// The last apply of each manager and subresource to one object. Digests only, so it holds no Secret's value.
+#[derive(Default)]
+pub struct Notes(Vec<(u64, Applied)>);
+
+#[derive(Clone)]
+pub(super) struct Applied {
+    pub intent: u64,
+    /// A version at which the object was as that apply left it.
+    pub version: Version,
+    /// Our fields and their values, as the server left them. `None` if `managedFields` did not say.
+    pub owned: Option<u64>,
+    /// Whether the last run set this status in several calls.
+    pub in_parts: bool,
+}
+
+impl Notes {
+    pub(super) fn get(&mut self, slot: u64) -> Option<&mut Applied> {
+        self.0.iter_mut().find(|(known, _)| *known == slot).map(|(_, applied)| applied)
+    }
+
+    pub(super) fn set(&mut self, slot: u64, applied: Applied) {
+        self.0.retain(|(known, _)| *known != slot);
+        self.0.reserve_exact(1);
+        self.0.push((slot, applied));
+    }
+}

@@ -4,6 +4,7 @@ mod absences;
 mod children;
 mod conditions;
 mod ecosystem;
+mod further;
 mod guards;
 mod mock;
 mod order;

@@ -113,6 +113,13 @@ struct Entries {
 #[derive(Default)]
 struct Known {
     sight: Sight,
+    has_seen_body: bool,
+    /// The state whose body the code last saw, if it has since seen only the metadata of a later one.
+    earlier_body: Option<Arc<Record>>,
+    /// By JSON pointer, the lists that the run has set since its sight, each with the state that it left.
+    lists_written: HashMap<String, Arc<Record>>,
+    /// The code stopped waiting for a write, which may land all the same.
+    gave_up: bool,
     /// The last object under this name that the run has met in any way.
     latest: Option<Arc<Record>>,
     /// The run has since learned that it is gone.
@@ -131,15 +138,57 @@ impl Journal {
         Self { primary, entries: Mutex::default() }
     }
 
-    /// The user's code is shown this state.
-    pub fn read(&self, address: Address, record: Option<&Arc<Record>>) {
+    /// The user's code is shown this state, or only its metadata.
+    pub fn read(&self, address: Address, record: Option<&Arc<Record>>, metadata_only: bool) {
         let mut entries = self.entries.lock();
         if let Some(record) = record.filter(|record| record.terminating) {
             entries.report.seen_going.insert(record.uid().into());
         }
-        if let Some(known) = self.update(&mut entries, address, record) {
-            known.sight = record.cloned().map_or(Sight::Absence, Sight::Object);
+        let Some(known) = self.update(&mut entries, address, record) else { return };
+        let earlier = std::mem::replace(&mut known.sight, record.cloned().map_or(Sight::Absence, Sight::Object));
+        match (earlier, record) {
+            (Sight::Object(earlier), Some(record)) if metadata_only && earlier.uid() == record.uid() => {
+                known.lists_written.retain(|pointer, _| !is_metadata(pointer));
+                if known.has_seen_body && !earlier.same_version(record) {
+                    known.earlier_body.get_or_insert(earlier);
+                }
+            }
+            _ => {
+                (known.has_seen_body, known.earlier_body) = (!metadata_only, None);
+                known.lists_written.clear();
+            }
         }
+    }
+
+    /// The last state whose body the code has seen, if that is older than its sight.
+    pub fn body_seen(&self, address: &Address) -> Option<Arc<Record>> {
+        self.entries.lock().objects.get(address)?.earlier_body.clone()
+    }
+
+    /// A patch has set the lists at these JSON pointers, so the code knows them as they are in `record`.
+    pub fn wrote_lists<'a>(&self, address: &Address, pointers: impl Iterator<Item = &'a str>, record: &Arc<Record>) {
+        if let Some(known) = self.entries.lock().objects.get_mut(address) {
+            known.lists_written.extend(pointers.map(|pointer| (pointer.into(), record.clone())));
+        }
+    }
+
+    /// The state in which the code last saw or set the list at this JSON pointer.
+    pub fn list_seen(&self, address: &Address, pointer: &str) -> Option<Arc<Record>> {
+        let entries = self.entries.lock();
+        let known = entries.objects.get(address)?;
+        let Sight::Object(sight) = &known.sight else { return None };
+        let body = known.earlier_body.as_ref().filter(|_| !is_metadata(pointer));
+        let seen = body.unwrap_or(sight);
+        let written = known.lists_written.get(pointer).filter(|it| it.version.number() > seen.version.number());
+        Some(written.unwrap_or(seen).clone())
+    }
+
+    pub fn give_up_on(&self, address: Address) {
+        self.entries.lock().objects.entry(address).or_default().gave_up = true;
+    }
+
+    pub fn gave_up_on(&self, address: &Address) -> bool {
+        self.entries.lock().objects.get(address).is_some_and(|known| known.gave_up)
     }
 
     /// The user's code makes this list, and is woken by its changes.
@@ -166,7 +215,7 @@ impl Journal {
         }
         let Some(known) = self.update(&mut entries, address, record) else { return };
         match (&known.sight, record) {
-            (_, None) => known.sight = Sight::Absence,
+            (_, None) => (known.sight, known.earlier_body) = (Sight::Absence, None),
             // Somebody else's change lies between, which the code has not looked at.
             (Sight::Object(seen), Some(_)) if from != Some(&seen.version) => {}
             (_, Some(record)) => known.sight = Sight::Object(record.clone()),
@@ -246,13 +295,17 @@ impl Journal {
         statuses.iter().filter(|(_, status)| status.carries_over).map(|(manager, _)| manager.clone()).collect()
     }
 
-    /// The primary's status now tells of all that the run has read so far.
-    pub fn status_is_set(&self) {
+    /// The primary's status now tells of all that the run has read so far. If only some fields were set, the others
+    /// still tell of what was there before.
+    pub fn status_is_set(&self, is_partial: bool) {
         let entries = &mut *self.entries.lock();
         entries.lists_before_status = Some(entries.lists.len());
-        entries.after_status.clear();
+        if !is_partial {
+            entries.after_status.clear();
+        }
         for known in entries.objects.values_mut() {
-            known.absent_at_status = matches!(known.sight, Sight::Absence) && known.latest.is_none();
+            let is_absent = matches!(known.sight, Sight::Absence) && known.latest.is_none();
+            known.absent_at_status = is_absent || (is_partial && known.absent_at_status);
         }
     }
 
@@ -273,4 +326,8 @@ impl Journal {
         });
         Report { status_is_outdated, ..entries.report }
     }
+}
+
+fn is_metadata(pointer: &str) -> bool {
+    pointer.starts_with("/metadata/")
 }

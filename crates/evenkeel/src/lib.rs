@@ -90,9 +90,11 @@ pub use {
 /// What most operators need, for a glob import.
 pub mod prelude {
     pub use crate::{
-        Access, Action, Cleanup, Context, Controller, Failure, Freshness, Key, Operator, Trigger, Watch,
-        kube::ResourceExt as _,
+        Access, Action, Cleanup, Context, Controller, Failure, Operator, Trigger, Watch, kube::ResourceExt as _,
     };
     #[doc(no_inline)]
-    pub use std::{process::ExitCode, sync::Arc};
+    pub use {
+        crate::{Freshness, Key},
+        std::{process::ExitCode, sync::Arc},
+    };
 }

@@ -3,12 +3,29 @@
 use crate::{files, printed};
 use anyhow::{Context, Result};
 use serde_json::Value;
-use std::{collections::BTreeSet, fs, path::Path, process::Command};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+    process::Command,
+};
 
 const SNAPSHOT: &str = "docs/surface.txt";
 const CRATES: [&str; 2] = ["evenkeel", "evenkeel_test"];
 /// The compiler may change its mind about the other automatic traits.
 const PROMISED_AUTO_TRAITS: [&str; 2] = [" Send for ", " Sync for "];
+/// Two spellings of one signature.
+const MOVED_BOUNDS: [(&str, &str); 3] = [
+    ("of<K: Object<DynamicType = ()>>() -> Kind", "of<K>() -> Kind where K: Object<DynamicType = ()>,"),
+    (
+        "K: Resource<Scope: Scope, DynamicType: Describe> + DeserializeOwned + Send + Sync + 'static,",
+        "K: Resource + DeserializeOwned + Send + Sync + 'static, <K as Resource>::Scope: Scope, <K as Resource>::DynamicType: Describe,",
+    ),
+    (
+        "Object: Resource<Scope: Scope, DynamicType: Describe> + DeserializeOwned + Send + Sync + 'static",
+        "Object: Resource + DeserializeOwned + Send + Sync + 'static where Object::Scope: Scope, Object::DynamicType: Describe,{ }",
+    ),
+];
 
 pub fn check(metadata: &Value, record: bool) -> Result<Vec<String>> {
     let target = Path::new(metadata["target_directory"].as_str().context("no target directory")?);
@@ -22,6 +39,7 @@ pub fn check(metadata: &Value, record: bool) -> Result<Vec<String>> {
     present.extend(names()?);
 
     let mut kept: BTreeSet<String> = fs::read_to_string(SNAPSHOT).unwrap_or_default().lines().map(Into::into).collect();
+    let present = as_recorded(present, &kept);
     if record {
         kept.extend(present.iter().cloned());
         fs::write(SNAPSHOT, kept.iter().map(|line| format!("{line}\n")).collect::<String>())?;
@@ -29,6 +47,16 @@ pub fn check(metadata: &Value, record: bool) -> Result<Vec<String>> {
     let gone = kept.difference(&present).map(|line| format!("removed or changed, which breaks users: {line}"));
     let new = present.difference(&kept).map(|line| format!("new; if it is meant for good, pass --record: {line}"));
     Ok(gone.chain(new).collect())
+}
+
+/// Rustdoc spells out `Self` in an item that comes from another crate, and moves its bounds into a `where`.
+fn as_recorded(present: BTreeSet<String>, kept: &BTreeSet<String>) -> BTreeSet<String> {
+    let spelled_out = |line: &str| {
+        let name = line.split(": ").next().and_then(|place| place.rsplit('.').next()).unwrap_or_default();
+        MOVED_BOUNDS.iter().fold(line.replace("Self", name), |line, (inline, moved)| line.replace(inline, moved))
+    };
+    let recorded: BTreeMap<String, &String> = kept.iter().map(|line| (spelled_out(line), line)).collect();
+    present.into_iter().map(|line| recorded.get(&spelled_out(&line)).map_or(line, |kept| (*kept).clone())).collect()
 }
 
 /// Each declaration, method and implementation in the crate's documentation.

@@ -18,6 +18,7 @@ pub mod rebase;
 pub mod spec;
 pub mod upstream;
 pub mod version;
+mod view;
 
 pub use {
     error::{Error, ErrorKind, Result},

@@ -1,6 +1,10 @@
 //! Making an edit through a Rust type on the whole object, of which the type may model only a part.
 
-use super::{HashMap, HashSet, json::without_nulls};
+use super::{
+    HashMap, HashSet,
+    json::without_nulls,
+    view::{Member, in_the_views_order, members},
+};
 use serde_json::{Map, Value};
 use std::{collections::VecDeque, fmt};
 
@@ -53,10 +57,11 @@ pub fn rebase(whole: &Value, before: &Value, after: &Value) -> Result<Value, Uns
             Ok(Value::Object(merged))
         }
         (Value::Array(whole), Value::Array(before), Value::Array(after)) if whole.iter().any(is_compound) => {
-            let origins = Matching::new(whole, before, after).and_then(Matching::origins);
-            let origins = origins.ok_or(Unsure { steps: Vec::new() })?;
+            let unsure = || Unsure { steps: Vec::new() };
+            let whole = in_the_views_order(whole, before).ok_or_else(unsure)?;
+            let origins = Matching::new(&whole, before, after).origins().ok_or_else(unsure)?;
             let item = |(new, origin): (&Value, Option<usize>)| match origin {
-                Some(at) => rebase(&whole[at], &before[at], new).map_err(|unsure| unsure.within(at)),
+                Some(at) => rebase(whole[at], &before[at], new).map_err(|unsure| unsure.within(at)),
                 None => Ok(new.clone()),
             };
             after.iter().zip(origins).map(item).collect()
@@ -80,12 +85,6 @@ fn has_more(whole: &Value, view: &Value) -> bool {
     }
 }
 
-type Member<'a> = (&'a str, &'a Value);
-
-fn members(item: &Value) -> impl Iterator<Item = Member<'_>> {
-    item.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value))
-}
-
 fn identity(item: &Value) -> Option<Member<'_>> {
     IDENTITIES.into_iter().find_map(|name| Some((name, item.get(name)?)))
 }
@@ -103,7 +102,7 @@ fn holders(items: &[Value]) -> HashMap<Member<'_>, Option<usize>> {
 
 /// Finds for each item of `after` the item of `before` that it came from.
 struct Matching<'a> {
-    whole: &'a [Value],
+    whole: &'a [&'a Value],
     before: &'a [Value],
     after: &'a [Value],
     origins: Vec<Option<usize>>,
@@ -111,10 +110,8 @@ struct Matching<'a> {
 }
 
 impl<'a> Matching<'a> {
-    /// `None` if the type has dropped or added items, so that its view cannot be laid over the stored list.
-    fn new(whole: &'a [Value], before: &'a [Value], after: &'a [Value]) -> Option<Self> {
-        let (origins, taken) = (vec![None; after.len()], vec![false; before.len()]);
-        (whole.len() == before.len()).then_some(Self { whole, before, after, origins, taken })
+    fn new(whole: &'a [&'a Value], before: &'a [Value], after: &'a [Value]) -> Self {
+        Self { whole, before, after, origins: vec![None; after.len()], taken: vec![false; before.len()] }
     }
 
     /// `None` if unmodelled fields could be lost, or end up on another item.
@@ -213,10 +210,12 @@ impl<'a> Matching<'a> {
                 // A new name on the same content may be a rename.
                 Some(("name", _)) if nameless(item).is_empty() => !replaced_in_place,
                 Some(("name", _)) => !new_bodies.contains(&nameless(item)),
+                // With nothing but an identity in view, a removal looks like a change of that.
+                Some(_) if members(item).count() == 1 => false,
                 Some(_) => !replaced_in_place && !members(item).any(|member| new_members.contains(&member)),
             }
         };
-        let has_something_to_lose = |old: &usize| has_more(&self.whole[*old], &self.before[*old]);
+        let has_something_to_lose = |old: &usize| has_more(self.whole[*old], &self.before[*old]);
         new_items.is_empty() || self.free_old().into_iter().filter(has_something_to_lose).all(was_removed)
     }
 }

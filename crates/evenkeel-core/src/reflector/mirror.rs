@@ -169,6 +169,14 @@ impl Mirror {
         }
     }
 
+    /// A live list lacks objects that the store selects for it. They have gone, or have changed so as not to match.
+    pub fn doubt_unlisted(&mut self, listed: &[Arc<Record>], selected: &[Arc<Record>], version: &Version) {
+        let listed: HashSet<&Key> = listed.iter().map(|record| &record.key).collect();
+        for record in selected.iter().filter(|record| !listed.contains(&record.key)) {
+            self.store.doubt(&record.key, Some(version));
+        }
+    }
+
     /// Takes in a list of one name, which gives a presence or an absence with a version.
     pub fn take_listed_name(&mut self, mark: &Mark, key: &Key, found: Option<&Arc<Record>>, version: Version) {
         match found {

@@ -82,6 +82,10 @@ impl Queue {
                 again.get_or_insert(cause);
                 return;
             }
+            // The run now has a cause of its own, and so may need a follow-up in its turn.
+            Stage::Waiting { cause: earlier @ Cause::OutdatedStatus, .. } if lane_of(&cause) == Lane::Live => {
+                return *earlier = cause;
+            }
             Stage::Waiting { cause: earlier, .. } if lane_of(earlier) <= lane_of(&cause) => return,
             Stage::Waiting { ticket, .. } => {
                 self.lanes[Lane::Routine as usize].remove(ticket).map_or(now, |waiting| waiting.since)

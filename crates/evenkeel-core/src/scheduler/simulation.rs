@@ -106,7 +106,7 @@ impl Run {
         self.pause_or_fail().await?;
         self.subscribe(key);
         let shown = self.shared.lock().mirror.store.get(key).cloned();
-        self.journal.read(Address::new(CLUSTER, &kind(), key), shown.as_ref());
+        self.journal.read(Address::new(CLUSTER, &kind(), key), shown.as_ref(), false);
         Ok(value(shown.as_ref()))
     }
 

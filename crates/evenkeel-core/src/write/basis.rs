@@ -7,14 +7,17 @@ use super::{
 };
 use crate::{
     journal::Sight,
-    model::{Error, ErrorKind, Result, json::without_nulls},
+    model::{Error, ErrorKind, HashMap, Result, Version, json::without_nulls},
     object::Record,
 };
 use serde_json::Value;
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 /// A request with a version can meet one conflict after another. After this many, the run is repeated instead.
 const RESENDS: usize = 8;
+
+/// Ends a pointer to something that has a number for a key, and so may be a map.
+pub(super) const IF_A_LIST: &str = "/-";
 
 /// What a write would get wrong if the object were not as the run's code saw it.
 pub(super) enum Reliance {
@@ -56,7 +59,10 @@ impl<H: Host> Writer<'_, H> {
     /// A run's write is first conditional on a version, since only that proves the next version its own.
     pub(super) async fn first_basis(&self, stated: &Preconditions, reliance: &Reliance) -> Result<Basis> {
         let known = match self.sight() {
-            Sight::Object(seen) if self.options.locked || !reliance.is_nothing() => Cached::Present(seen),
+            Sight::Object(seen) if self.options.locked => Cached::Present(seen),
+            Sight::Object(seen) if !reliance.is_nothing() => {
+                Cached::Present(self.journal.and_then(|journal| journal.body_seen(&self.address())).unwrap_or(seen))
+            }
             Sight::Absence if stated.uid.is_none() && stated.version.is_none() => return Ok(Basis::absence()),
             _ => self.newest_known().await?,
         };
@@ -115,6 +121,10 @@ impl<H: Host> Writer<'_, H> {
             if resends > RESENDS || (matches!(reliance, Reliance::Everything) && !basis.is_absence()) {
                 return Err(conflict);
             }
+            // No step will wake the run for the change that it has missed.
+            if let (Some(journal), None) = (self.journal, self.cache) {
+                journal.report(|report| report.saw_passed = true);
+            }
             // A request without a version could land after a successor's write, and undo it.
             let needs_version = self.is_under_election || self.options.status;
             if needs_version || basis.is_absence() || self.relies_on_what_it_saw(reliance) {
@@ -141,18 +151,24 @@ impl<H: Host> Writer<'_, H> {
             None => return Err(conflict),
         };
         let is_another = last.conditions.uid.as_ref().is_some_and(|uid| uid != live.uid());
-        let has_moved = match (self.sight(), reliance) {
-            (Sight::Object(seen), Reliance::Lists(lists)) => !self.same_lists(&seen, &live, lists),
-            _ => false,
-        };
+        let has_moved = matches!(reliance, Reliance::Lists(lists) if !self.are_as_seen(lists, &live));
         if is_another || has_moved || self.belies_seen_absence(&live) { Err(conflict) } else { Ok(Basis::of(live)) }
     }
 
-    fn same_lists(&self, seen: &Record, live: &Record, lists: &[String]) -> bool {
-        let state = |record: &Record| record.decode::<Value>(self.kind).ok().map(without_nulls);
-        lists.is_empty()
-            || state(seen)
-                .zip(state(live))
-                .is_some_and(|(seen, live)| lists.iter().all(|list| seen.pointer(list) == live.pointer(list)))
+    fn are_as_seen(&self, lists: &[String], live: &Record) -> bool {
+        let Some(journal) = self.journal else { return true };
+        // By version, so that each state is decoded once however many lists there are.
+        let mut states = HashMap::<Version, Option<Value>>::default();
+        let mut part = |record: &Record, pointer: &str| {
+            let decode = || record.decode::<Value>(self.kind).ok().map(without_nulls);
+            let state = states.entry(record.version.clone()).or_insert_with(decode).as_ref()?;
+            Some(state.pointer(pointer).cloned().unwrap_or_default())
+        };
+        lists.iter().collect::<BTreeSet<_>>().into_iter().all(|list| {
+            let pointer = list.trim_end_matches(IF_A_LIST);
+            let Some(seen) = journal.list_seen(&self.address(), pointer) else { return true };
+            let is_a_map = |seen: &Value| list.ends_with(IF_A_LIST) && seen.is_object();
+            part(&seen, pointer).zip(part(live, pointer)).is_some_and(|(seen, live)| seen == live || is_a_map(&seen))
+        })
     }
 }

@@ -20,6 +20,22 @@ pub struct Edit {
 }
 
 impl<H: Host> Writer<'_, H> {
+    /// An edit that makes no difference sends nothing. It fails where the object may not stay as the run believes.
+    pub async fn edit_nothing(&self) -> Result<()> {
+        self.host.subscribe(&self.key);
+        let Some(journal) = self.journal.filter(|_| !self.options.dry_run) else { return Ok(()) };
+        if journal.gave_up_on(&self.address()) {
+            return Err(self.conflict("an earlier write, which the run gave up on, may have changed it"));
+        }
+        if let Some(believed) = journal.believed(&self.address())
+            && !self.may_rely_on(&believed).await?
+        {
+            return Err(self.conflict("it has changed"));
+        }
+        self.note_status_is_set();
+        Ok(())
+    }
+
     pub async fn edit(&self, edit: Edit) -> Result<Arc<Record>> {
         self.host.subscribe(&self.key);
         let Edit { seen, mut before, mut after } = edit;

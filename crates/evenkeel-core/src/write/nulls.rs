@@ -30,8 +30,9 @@ fn keep_free_form_nulls(value: &mut Value, schema: &Value) {
         Value::Object(members) => members.retain(|name, member| {
             let entry = Some(&schema["additionalProperties"]).filter(|entry| entry.is_object());
             let described = schema["properties"].get(name);
-            if described.or(entry).is_none() && takes_anything {
-                return true;
+            // The schema may be a little old, and not know of a free-form field that has just been added.
+            if described.or(entry).is_none() {
+                return takes_anything || !member.is_null();
             }
             keep_free_form_nulls(member, described.or(entry).unwrap_or(&Value::Null));
             let takes_null = |entry: &Value| entry[FREE_FORM] == true && entry["nullable"] == true;

@@ -43,10 +43,10 @@ impl<T: Clone> WriteOrder<T> {
         (Place { address, serial: self.joined }, ends)
     }
 
-    /// Its caller no longer waits for it. It may have left already.
-    pub fn abandon(&mut self, place: &Place) {
-        let line = self.lines.get_mut(&place.address).into_iter().flatten();
-        line.filter(|entry| entry.serial == place.serial).for_each(|entry| entry.abandoned = true);
+    /// Its caller no longer waits for it. Says whether it is still under way.
+    pub fn abandon(&mut self, place: &Place) -> bool {
+        let mut line = self.lines.get_mut(&place.address).into_iter().flatten();
+        line.find(|entry| entry.serial == place.serial).map(|entry| entry.abandoned = true).is_some()
     }
 
     pub fn leave(&mut self, place: &Place) {

@@ -166,7 +166,7 @@ impl<H: Host> Writer<'_, H> {
         };
         let whole = whole.ok_or_else(|| self.conflict("it went while it was being read"))?;
         if let Some(run) = self.journal {
-            run.read(self.address(), Some(&whole));
+            run.read(self.address(), Some(&whole), !self.options.wants_body);
         }
         Ok(whole)
     }

@@ -1,7 +1,7 @@
 //! Patches and replacements.
 
 use super::{
-    basis::{Basis, Reliance},
+    basis::{Basis, IF_A_LIST, Reliance},
     host::{Host, Verb},
     intent::address,
     preconditions::Preconditions,
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{
-        Error, ErrorKind, Result,
+        Error, ErrorKind, Kind, Result,
         json::{digest_ignoring_order, holds_anywhere, pointer_to},
     },
     object::Record,
@@ -18,8 +18,7 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 /// The lists of built-in kinds that a strategic patch merges by key. It replaces any other.
-const MERGED_LISTS: [&str; 19] = [
-    "claims",
+const MERGED_LISTS: [&str; 18] = [
     "conditions",
     "containers",
     "env",
@@ -40,6 +39,16 @@ const MERGED_LISTS: [&str; 19] = [
     "webhooks",
 ];
 
+/// Lists that share a name with those, and are replaced all the same.
+const NAMESAKES: [(&str, &str); 6] = [
+    ("certificatesigningrequests", "/status/conditions"),
+    ("customresourcedefinitions", "/status/conditions"),
+    ("endpointslices", "/ports"),
+    ("namespaces", "/spec/finalizers"),
+    ("serviceaccounts", "/imagePullSecrets"),
+    ("validatingadmissionpolicies", "/status/conditions"),
+];
+
 #[derive(Clone)]
 pub enum PatchBody {
     Merge(Value),
@@ -49,18 +58,20 @@ pub enum PatchBody {
 
 impl PatchBody {
     /// The lists that it replaces, or names a position in.
-    fn reliance(&self) -> Reliance {
+    fn reliance(&self, kind: &Kind) -> Reliance {
         let mut lists = Vec::new();
         match self {
             Self::Merge(body) => replaced_lists(body, "", &|_, _| true, &mut lists),
-            Self::Strategic(body) => replaced_lists(body, "", &strategically_replaces, &mut lists),
+            Self::Strategic(body) => {
+                replaced_lists(body, "", &|path, items| strategically_replaces(kind, path, items), &mut lists)
+            }
             Self::Json(operations) => operations.iter().for_each(|operation| lists_under(operation, &mut lists)),
         }
         Reliance::Lists(lists)
     }
 }
 
-fn replaced_lists(patch: &Value, path: &str, replaces: &impl Fn(&str, &[Value]) -> bool, found: &mut Vec<String>) {
+fn replaced_lists(patch: &Value, path: &str, replaces: &dyn Fn(&str, &[Value]) -> bool, found: &mut Vec<String>) {
     match patch {
         Value::Array(items) if replaces(path, items) => found.push(path.into()),
         Value::Object(members) if members.contains_key("$patch") => found.push(path.into()),
@@ -74,13 +85,12 @@ fn replaced_lists(patch: &Value, path: &str, replaces: &impl Fn(&str, &[Value]) 
 }
 
 /// Whether it replaces this list, or one inside an item of it.
-fn strategically_replaces(path: &str, items: &[Value]) -> bool {
-    // An EndpointSlice's ports and a Namespace's own finalizers share their names with lists that are merged.
+fn strategically_replaces(kind: &Kind, path: &str, items: &[Value]) -> bool {
     let is_merged = path.rsplit('/').next().is_some_and(|name| MERGED_LISTS.contains(&name))
-        && !["/ports", "/spec/finalizers"].contains(&path);
+        && !NAMESAKES.contains(&(kind.plural(), path));
     let mut inner = Vec::new();
     for item in items.iter().filter(|item| item["$patch"] != "delete") {
-        replaced_lists(item, path, &strategically_replaces, &mut inner);
+        replaced_lists(item, path, &|path, items| strategically_replaces(kind, path, items), &mut inner);
     }
     !is_merged || !inner.is_empty()
 }
@@ -88,11 +98,11 @@ fn strategically_replaces(path: &str, items: &[Value]) -> bool {
 fn lists_under(operation: &Value, found: &mut Vec<String>) {
     for path in ["path", "from"].into_iter().filter_map(|name| operation[name].as_str()) {
         let steps: Vec<&str> = path.split('/').collect();
-        match steps.iter().position(|step| step.parse::<usize>().is_ok()) {
-            Some(position) => found.push(steps[..position].join("/")),
-            None if steps.last() == Some(&"-") || operation["op"] == "test" => {}
-            None if holds_anywhere(&operation["value"], &Value::is_array) => found.push(path.into()),
-            None => {}
+        let numbers = (0..steps.len()).filter(|at| steps[*at].parse::<usize>().is_ok());
+        found.extend(numbers.map(|at| steps[..at].join("/") + IF_A_LIST));
+        let appends = steps.last() == Some(&"-");
+        if !appends && operation["op"] != "test" && holds_anywhere(&operation["value"], &Value::is_array) {
+            found.push(path.into());
         }
     }
 }
@@ -104,10 +114,14 @@ impl<H: Host> Writer<'_, H> {
             PatchBody::Merge(body) | PatchBody::Strategic(body) => Preconditions::take_from(body),
             PatchBody::Json(operations) => Preconditions::take_from_operations(operations),
         };
-        let (patch, reliance) = (&patch, patch.reliance());
+        let (patch, reliance) = (&patch, patch.reliance(self.kind));
         let basis = self.first_basis(&stated, &reliance).await?;
         let send = |basis| async move { self.send_patch(patch, &basis).await };
-        self.send_past_conflicts(basis, &stated, &reliance, send).await
+        let patched = self.send_past_conflicts(basis, &stated, &reliance, send).await?;
+        if let (Some(journal), Reliance::Lists(lists), false) = (self.journal, &reliance, self.options.dry_run) {
+            journal.wrote_lists(&self.address(), lists.iter().map(|list| list.trim_end_matches(IF_A_LIST)), &patched);
+        }
+        Ok(patched)
     }
 
     pub(super) async fn send_patch(&self, patch: &PatchBody, basis: &Basis) -> Result<Arc<Record>> {
@@ -163,7 +177,9 @@ mod tests {
     use super::*;
 
     fn lists(patch: PatchBody) -> Vec<String> {
-        let Reliance::Lists(lists) = patch.reliance() else { panic!("a patch relies on lists alone") };
+        let Reliance::Lists(lists) = patch.reliance(&Kind::namespaced("v1", "Pod", "pods")) else {
+            panic!("a patch relies on lists alone")
+        };
         lists
     }
 
@@ -175,7 +191,7 @@ mod tests {
             json!({"op": "add", "path": "/spec/more/-", "value": [1]}),
             json!({"op": "add", "path": "/spec/whole", "value": {"list": []}}),
         ];
-        assert_eq!(lists(PatchBody::Json(operations)), ["/spec/items", "/spec/whole"]);
+        assert_eq!(lists(PatchBody::Json(operations)), ["/spec/items/-", "/spec/whole"]);
         let pod = |container| json!({"spec": {"containers": [container], "tolerations": []}});
         assert_eq!(lists(PatchBody::Strategic(pod(json!({"name": "a", "env": []})))), ["/spec/tolerations"]);
         let replaced = lists(PatchBody::Strategic(pod(json!({"name": "a", "args": []}))));

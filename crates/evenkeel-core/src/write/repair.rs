@@ -5,7 +5,7 @@
 //! - A map or a list that loses its last entry becomes a null. It is emptied by a patch first.
 //! - Somebody has put something of theirs in the place of ours, and the two may not stand side by side: a port of the
 //!   same name, or another sort of probe. Theirs is made ours in `managedFields`, so the apply removes it in the one
-//!   step that puts ours back.
+//!   step that puts ours back. The same goes for a default that no longer fits.
 
 use super::{managed::applied_entry, writer::WriteOptions};
 use crate::{
@@ -17,14 +17,17 @@ use crate::{
 };
 use serde_json::{Map, Value, json};
 
+/// How the server says that two fields do not go together.
+const EXCLUDING: [&str; 3] = ["may not", "may only", "cannot be both"];
+
 /// What a refusal complains of. Paths have no positions, which are those of the merged object and not of ours.
 pub(super) struct Obstacles<'a> {
     options: &'a WriteOptions,
     has_null: bool,
     /// Fields whose value must differ between the items of their list, such as `spec.ports.name`.
     clashes: Vec<String>,
-    /// Fields that exclude a sibling.
-    exclusions: Vec<String>,
+    /// Fields that exclude a sibling, or whose members exclude each other, with what the server says of that.
+    exclusions: Vec<(String, String)>,
 }
 
 impl<'a> Obstacles<'a> {
@@ -39,7 +42,9 @@ impl<'a> Obstacles<'a> {
                 _ if fault.message.contains(r#""null""#) => obstacles.has_null = true,
                 _ if !may_take => {}
                 "FieldValueDuplicate" | "FieldValueRequired" if is_about_items => obstacles.clashes.push(field),
-                _ if fault.message.contains("may not") => obstacles.exclusions.push(field),
+                _ if EXCLUDING.iter().any(|words| fault.message.contains(words)) => {
+                    obstacles.exclusions.push((field, fault.message.clone()));
+                }
                 _ => {}
             }
         }
@@ -68,11 +73,24 @@ impl<'a> Obstacles<'a> {
                 taken.extend(rivals.map(|name| [&place.steps[..], &[name]].concat()));
             });
         }
-        if !taken.is_empty() {
-            let value = self.with_ownership_of(&taken, intent, stored);
+        let defaults = self.excluded_defaults(intent, stored);
+        if !taken.is_empty() || !defaults.is_empty() {
+            let value = self.with_ownership_of(&taken, defaults, intent, stored);
             operations.push(json!({"op": "replace", "path": "/metadata/managedFields", "value": value}));
         }
         operations
+    }
+
+    /// The excluded objects that are nobody's, such as a default `rollingUpdate`. Each is a set of fields from the root.
+    fn excluded_defaults(&self, intent: &Value, stored: &Value) -> Vec<Value> {
+        let unowned = |(field, _): &(String, String)| {
+            let value_in = |object| field.split('.').fold(object, |value: &Value, member| &value[member]);
+            let steps: Vec<String> = field.split('.').map(|member| format!("f:{member}")).collect();
+            let owns = |entry: &Value| !steps.iter().fold(&entry["fieldsV1"], |fields, step| &fields[step]).is_null();
+            (value_in(stored).is_object() && value_in(intent).is_null() && !entries(stored).any(owns))
+                .then(|| steps.iter().rev().fold(all_fields(value_in(stored)), |inner, step| json!({step: inner})))
+        };
+        self.exclusions.iter().filter_map(unowned).collect()
     }
 
     /// Items that the intent lacks, and that have the same value as one of its own where that is not allowed.
@@ -93,7 +111,10 @@ impl<'a> Obstacles<'a> {
     /// Members that have come where one of the intent's has gone, and that the server names or could be meaning.
     fn excluded_members<'v>(&self, place: &Place<'v>) -> Vec<&'v str> {
         let Some(intent) = place.intent.as_object() else { return Vec::new() };
-        let is_named = |member: &str| self.exclusions.contains(&format!("{}.{member}", place.field));
+        // The server capitalises a few.
+        let said_of = |field: &str| self.exclusions.iter().find(|(named, _)| named.eq_ignore_ascii_case(field));
+        let is_named = |member: &str| said_of(&format!("{}.{member}", place.field)).is_some();
+        let said_of_all = said_of(&place.field).map_or("", |(_, message)| message);
         let missing: Vec<&String> = intent.keys().filter(|ours| place.stored.get(ours).is_none()).collect();
         let is_rival = |name: &&str| {
             let Some(theirs) = name.strip_prefix("f:").filter(|theirs| !intent.contains_key(*theirs)) else {
@@ -101,13 +122,24 @@ impl<'a> Obstacles<'a> {
             };
             // The alternatives of a union are objects, but for the `value` of a variable.
             let is_alternative = place.stored[theirs].is_object() || theirs == "value";
-            is_named(theirs) || (is_alternative && missing.iter().any(|ours| is_named(ours)))
+            let is_meant = |ours: &&String| {
+                let are_both_said = said_of_all.contains(&format!("{ours} and {theirs}"))
+                    || said_of_all.contains(&format!("{theirs} and {ours}"));
+                are_both_said || (is_alternative && (is_named(ours) || said_of_all.contains("more than one")))
+            };
+            is_named(theirs) || missing.iter().any(is_meant)
         };
         names(place.fields).filter(is_rival).collect()
     }
 
     /// The object's `managedFields`, with these fields moved from whoever has them to our own entry.
-    fn with_ownership_of(&self, taken: &[Vec<&str>], intent: &Value, stored: &Value) -> Vec<Value> {
+    fn with_ownership_of(
+        &self,
+        taken: &[Vec<&str>],
+        defaults: Vec<Value>,
+        intent: &Value,
+        stored: &Value,
+    ) -> Vec<Value> {
         let ours = applied_entry(stored, &self.options.manager, false);
         let mut others: Vec<Value> = entries(stored).filter(|entry| Some(*entry) != ours).cloned().collect();
         let mut ours = ours.cloned().unwrap_or_else(|| {
@@ -122,6 +154,7 @@ impl<'a> Obstacles<'a> {
                 }
             }
         }
+        defaults.into_iter().for_each(|fields| add_fields(&mut ours["fieldsV1"], fields));
         others.retain(|other| !is_empty_collection(&other["fieldsV1"]));
         others.push(ours);
         others
@@ -187,7 +220,11 @@ fn names(fields: &Value) -> impl Iterator<Item = &str> {
 /// The item that a `k:` name stands for. An intent may leave out a key that has a default, such as a port's protocol.
 fn item_named<'v>(list: &'v Value, name: &str) -> Option<(usize, &'v Value)> {
     let key: Map<String, Value> = serde_json::from_str(name.strip_prefix("k:")?).ok()?;
-    let has_key = |item: &Value| key.iter().all(|(member, value)| item.get(member).is_none_or(|own| own == value));
+    let may_be_default = |member: &str, value: &Value| member != "protocol" || value == "TCP";
+    let has_key = |item: &Value| {
+        key.iter()
+            .all(|(member, value)| item.get(member).map_or_else(|| may_be_default(member, value), |it| it == value))
+    };
     list.as_array()?.iter().enumerate().find(|(_, item)| has_key(item))
 }
 
@@ -215,4 +252,11 @@ fn add_fields(fields: &mut Value, more: Value) {
         }
         (_, more) => *fields = more,
     }
+}
+
+/// The set of fields that owns all of a value.
+fn all_fields(value: &Value) -> Value {
+    let Some(members) = value.as_object() else { return json!({}) };
+    let members = members.iter().map(|(name, member)| (format!("f:{name}"), all_fields(member)));
+    Value::Object(members.chain([(".".into(), json!({}))]).collect())
 }

@@ -20,6 +20,8 @@ pub struct WriteOptions {
     pub locked: bool,
     pub force: bool,
     pub status: bool,
+    /// It sets some fields of the status, beside those that the run has set before.
+    pub is_partial: bool,
     /// The caller decodes more than the metadata of the result.
     pub wants_body: bool,
 }
@@ -159,13 +161,20 @@ impl<H: Host> Writer<'_, H> {
         }
     }
 
+    pub(super) fn note_status_is_set(&self) {
+        if let Some(run) = self.journal.filter(|run| self.options.status && run.primary == self.address()) {
+            run.status_is_set(self.options.is_partial);
+        }
+    }
+
     /// Ends a write. After a conflict the cache is behind, and reading live lets the next try start from the truth.
     pub async fn finish(&self, result: Result<Arc<Record>>) -> Result<Arc<Record>> {
         match &result {
             _ if self.options.dry_run => {}
-            Ok(_) => {
-                if let Some(run) = self.journal.filter(|run| self.options.status && run.primary == self.address()) {
-                    run.status_is_set();
+            Ok(record) => {
+                self.note_status_is_set();
+                if let Some(run) = self.journal.filter(|_| record.terminating) {
+                    run.report(|report| report.seen_going.insert(record.uid().into()));
                 }
             }
             Err(error)

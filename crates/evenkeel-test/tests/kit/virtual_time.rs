@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use std::time::Duration;
 use tokio::{
-    sync::watch,
+    sync::Notify,
     time::{Instant, sleep, timeout},
 };
 
@@ -28,7 +28,7 @@ const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 struct Network {
     server: Arc<Mutex<Server>>,
     began: Instant,
-    handled: watch::Sender<()>,
+    handled: Arc<Notify>,
     /// Each request, with its time and its body.
     trace: Arc<Mutex<Vec<String>>>,
 }
@@ -39,12 +39,13 @@ impl Network {
     }
 
     async fn next_event(&self, watch: &mut Watch) -> Option<Bytes> {
-        let mut handled = self.handled.subscribe();
         loop {
             let pulled = self.server.lock().pull(self.now(), watch);
             match pulled {
                 Pulled::Event(line) => return Some(line),
-                Pulled::Idle => drop(timeout(watch.next_timer().saturating_sub(self.now()), handled.changed()).await),
+                Pulled::Idle => {
+                    drop(timeout(watch.next_timer().saturating_sub(self.now()), self.handled.notified()).await)
+                }
                 _ => return None,
             }
         }
@@ -67,7 +68,7 @@ impl Http for Network {
             }
             Answer::Call(_) => unreachable!("there are no webhooks"),
         };
-        self.handled.send_replace(());
+        self.handled.notify_waiters();
         std::future::ready(Ok(response)).boxed()
     }
 
@@ -85,7 +86,7 @@ async fn copy(map: Arc<ConfigMap>, cx: Context<ConfigMap>) -> Result<Action, Fai
 /// Two replicas serve for ten minutes each, and the trace of all requests is returned.
 async fn two_terms(seed: u64) -> Vec<String> {
     let server = Arc::new(Mutex::new(Server::new(1, Time::from_secs(START.as_second().unsigned_abs()))));
-    let network = Network { server, began: Instant::now(), handled: watch::Sender::new(()), trace: Arc::default() };
+    let network = Network { server, began: Instant::now(), handled: Arc::default(), trace: Arc::default() };
     let given = network.clone();
     let _simulation = Simulation::enter(seed, START, move |_| Arc::new(given.clone()));
     let config = kube::Config::new("http://simulated".parse().unwrap());
@@ -124,6 +125,8 @@ fn a_seed_decides_every_request_of_two_elected_replicas_and_its_time() {
     let trace = trace_of(1);
     let applies = trace.iter().filter(|line| line.contains("PATCH") && line.contains("/secrets/"));
     assert_eq!(applies.count(), 40);
-    assert_eq!(trace, trace_of(1));
-    assert_ne!(trace, trace_of(2));
+    let again = trace_of(1);
+    trace.iter().zip(&again).for_each(|(first, second)| assert_eq!(first, second));
+    assert_eq!(trace.len(), again.len());
+    assert!(trace != trace_of(2), "the seed makes no difference");
 }

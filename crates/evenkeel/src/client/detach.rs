@@ -2,25 +2,18 @@
 
 use super::target::Target;
 use crate::{
-    cluster::Connection,
     env,
     model::{Call, Error, ErrorKind, Result, panic::contain_async},
 };
-use evenkeel_core::write::Place;
-use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-/// Calls `end` with a write's place in its line, however the future that holds this ends.
-struct OnEnd {
-    connection: Arc<Connection>,
-    place: Place,
-    end: fn(&Connection, &Place),
-}
+/// Is called however the future that holds it ends.
+struct OnEnd<F: FnMut()>(F);
 
-impl Drop for OnEnd {
+impl<F: FnMut()> Drop for OnEnd<F> {
     fn drop(&mut self) {
-        (self.end)(&self.connection, &self.place);
+        self.0();
     }
 }
 
@@ -36,10 +29,15 @@ where
         let (address, ended) = (target.scope.address(&target.kind, &target.key), CancellationToken::new());
         // A name that is yet to be generated is nobody else's.
         let author = run.as_ref().map(|run| run.id).filter(|_| !target.key.name().is_empty());
-        let (place, earlier) = connection.writes.lock().join(address, author, ended.clone());
-        let on_end = |end| OnEnd { connection: connection.clone(), place: place.clone(), end };
-        let _abandons = on_end(|connection, place| connection.writes.lock().abandon(place));
-        let leaves = (on_end(|connection, place| connection.writes.lock().leave(place)), ended.drop_guard());
+        let (place, earlier) = connection.writes.lock().join(address.clone(), author, ended.clone());
+        let (callers_connection, callers_place, callers_run) = (connection.clone(), place.clone(), run.clone());
+        let _abandons = OnEnd(move || {
+            let is_under_way = callers_connection.writes.lock().abandon(&callers_place);
+            if let Some(run) = callers_run.as_ref().filter(|_| is_under_way) {
+                run.journal.give_up_on(address.clone());
+            }
+        });
+        let leaves = (OnEnd(move || connection.writes.lock().leave(&place)), ended.drop_guard());
         let task = async move {
             let _until_it_ends = (leaves, keeps_the_run);
             for write in earlier.iter().filter(|_| !target.key.name().is_empty()) {

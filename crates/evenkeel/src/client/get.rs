@@ -40,6 +40,7 @@ impl<K: Object> Get<K> {
         let resolved = scope.resolve::<K>(options.kind.as_ref(), Permission::Get)?;
         let key = resolved.kind.locate(key, scope.namespace())?;
         let cached = resolved.used.and_then(|used| Some((&used.cache, used.cache.feed(key.namespace())?)));
+        let shape = Shape::of_object(K::metadata_api());
         let subscribed = cached.is_some() && !options.untracked;
         if let Some((cache, _)) = cached.filter(|_| subscribed) {
             scope.subscribe(cache, || Subject::Key(key.clone()));
@@ -51,13 +52,13 @@ impl<K: Object> Get<K> {
             && !options.managed_fields
             && let Peek::Known(record) = feed.peek(&key)
         {
-            scope.show(&resolved.kind, &key, record.as_ref(), subscribed);
+            scope.show(&resolved.kind, &key, record.as_ref(), shape, subscribed);
             return Ok(Call::ready(record.map(|record| cache.decoder.read(&record)).transpose()));
         }
         let (freshness, kind) = (options.freshness(&resolved.kind, resolved.used)?, resolved.kind.into_owned());
         Ok(Call::new(async move {
-            let record = scope.read(&kind, &key, &freshness, Shape::of_object(K::metadata_api())).await?;
-            scope.show(&kind, &key, record.as_ref(), subscribed);
+            let record = scope.read(&kind, &key, &freshness, shape).await?;
+            scope.show(&kind, &key, record.as_ref(), shape, subscribed);
             record.map(|record| options.decode(&scope, &kind, &record)).transpose()
         }))
     }

@@ -80,7 +80,9 @@ impl<K: Object> List<K> {
         let (kind, shape) = (&*resolved.kind, Shape::of_object(K::metadata_api()));
         let Found { records, query } = selection.find(scope, &resolved, shape).await?;
         if let Some(run) = &scope.run {
-            records.iter().for_each(|record| run.journal.read(scope.address(kind, &record.key), Some(record)));
+            records
+                .iter()
+                .for_each(|record| run.journal.read(scope.address(kind, &record.key), Some(record), K::metadata_api()));
             if !selection.options.untracked {
                 run.journal.listed(kind, &query);
             }

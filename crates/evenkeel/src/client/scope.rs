@@ -6,7 +6,7 @@ use crate::{
     cluster::Cache,
     env::{Act, Happening, Phase},
     model::{Address, Key, Kind, Object, Result, kind::type_name},
-    wire::transport::Transport,
+    wire::{request::Shape, transport::Transport},
 };
 use evenkeel_core::{
     journal::{Interest, Subject},
@@ -78,9 +78,9 @@ impl Scope {
     }
 
     /// Notes what a run's code is shown.
-    pub fn show(&self, kind: &Kind, key: &Key, record: Option<&Arc<Record>>, subscribed: bool) {
+    pub fn show(&self, kind: &Kind, key: &Key, record: Option<&Arc<Record>>, shape: Shape, subscribed: bool) {
         if let Some(run) = &self.run {
-            run.journal.read(self.address(kind, key), record);
+            run.journal.read(self.address(kind, key), record, shape == Shape::Metadata);
             self.emit(Act::Got { kind, key, found: record.is_some(), subscribed });
         }
     }

@@ -9,7 +9,7 @@ use super::{
 use crate::model::{Call, Error, Key, Kind, Object, Result, Version};
 use evenkeel_core::{
     object::Record,
-    write::{Edit, Host, Intent, PatchBody, Preconditions, QuantityPaths, StatusCall, to_json, to_sparse_json},
+    write::{Edit, Intent, PatchBody, Preconditions, QuantityPaths, StatusCall, to_json, to_sparse_json},
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -108,8 +108,9 @@ impl<K: Object> Write<K> {
     }
 
     fn start(self) -> Result<Call<Arc<K>>> {
-        let Self { scope, key, operation, choices, unchanged } = self;
+        let Self { scope, key, operation, mut choices, unchanged } = self;
         let operation = operation?;
+        choices.options.is_partial = matches!(operation, Operation::SetStatus(_, StatusCall::Part));
         let target = match &operation {
             Operation::Create(_) => target_of_create::<K>(scope, &key, choices)?,
             Operation::Replace(_) => Target::checked::<K>(scope, key, choices, Permission::Replace)?,
@@ -122,8 +123,7 @@ impl<K: Object> Write<K> {
             )));
         }
         if let Some(seen) = unchanged {
-            target.subscribe(&target.key);
-            return Ok(Call::ready(Ok(seen)));
+            return Ok(Call::new(async move { target.writer().edit_nothing().await.map(|()| seen) }));
         }
         Ok(detach(target, async move |target| {
             let record = operation.make(&target).await?;

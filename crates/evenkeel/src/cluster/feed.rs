@@ -1,7 +1,7 @@
 //! One watch's mirror, under a lock, with those who hear of its steps.
 
 use crate::{
-    env,
+    env::{self, Hearer, Signal},
     model::{CacheSpec, FeedId, HashMap, Key, Version},
     wire::transport::Transport,
 };
@@ -19,7 +19,6 @@ use std::{
     sync::{Arc, Weak},
     time::Duration,
 };
-use tokio::sync::watch;
 
 /// An index files this many objects before it lets others have the thread.
 const INDEX_BATCH: usize = 64;
@@ -40,7 +39,7 @@ pub(crate) struct Feed {
     pub(super) budget: Arc<Budget>,
     /// Never held across an await, or while the user's code runs.
     state: Mutex<State>,
-    pub(super) health_changed: watch::Sender<()>,
+    pub(super) health_changed: Signal,
     /// The bodies that are being fetched.
     pub(super) fetching: Mutex<HashMap<(Key, Version), Turn>>,
 }
@@ -50,7 +49,7 @@ struct State {
     /// Each is made by its first lookup.
     indexes: HashMap<u64, (IndexTable, Turn)>,
     listeners: Vec<Weak<dyn Listener>>,
-    waiters: HashMap<Key, watch::Sender<()>>,
+    waiters: HashMap<Key, Signal>,
     /// Kept here so that they go with their objects.
     notes: HashMap<Key, Notes>,
 }
@@ -66,7 +65,7 @@ impl Feed {
         let (indexes, listeners, waiters, notes) = Default::default();
         let state = Mutex::new(State { mirror: Mirror::new(spec.clone()), indexes, listeners, waiters, notes });
         let id = FeedId(env::next_id());
-        Self { id, spec, transport, budget, state, health_changed: watch::Sender::new(()), fetching: Mutex::default() }
+        Self { id, spec, transport, budget, state, health_changed: Signal::default(), fetching: Mutex::default() }
     }
 
     pub fn read<R>(&self, read: impl FnOnce(&Mirror) -> R) -> R {
@@ -85,7 +84,7 @@ impl Feed {
         // The replaced records are freed after this, and with them objects of the user's types.
         drop(state);
         if health_changed {
-            self.health_changed.send_replace(());
+            self.health_changed.raise();
         }
         result
     }
@@ -95,15 +94,20 @@ impl Feed {
         let result = self.update(change);
         let state = self.state.lock();
         if let Some(waiters) = state.waiters.get(key).filter(|_| state.mirror.store.is_doubtful(key)) {
-            waiters.send_replace(());
+            waiters.raise();
         }
         result
     }
 
     /// Waits for a state of its health, and says whether that came in time.
     pub async fn wait_until(&self, limit: Duration, holds: impl Fn(&Mirror) -> bool) -> bool {
-        let mut changes = self.health_changed.subscribe();
-        env::timeout(limit, changes.wait_for(|()| self.read(&holds))).await.is_ok()
+        let mut changes = self.health_changed.hearer();
+        let wait = async {
+            while !self.read(&holds) {
+                changes.raised().await;
+            }
+        };
+        env::timeout(limit, wait).await.is_ok()
     }
 
     pub fn mark(&self) -> Mark {
@@ -176,15 +180,15 @@ impl Feed {
         start(&state.mirror);
     }
 
-    pub(super) fn add_waiter(&self, key: &Key) -> watch::Receiver<()> {
-        self.state.lock().waiters.entry(key.clone()).or_default().subscribe()
+    pub(super) fn add_waiter(&self, key: &Key) -> Hearer {
+        self.state.lock().waiters.entry(key.clone()).or_default().hearer()
     }
 
-    /// The receiver is dropped under the lock, so that of two waiters that leave together, one is the last.
-    pub(super) fn remove_waiter(&self, key: &Key, changes: watch::Receiver<()>) {
+    /// The hearer is dropped under the lock, so that of two waiters that leave together, one is the last.
+    pub(super) fn remove_waiter(&self, key: &Key, changes: Hearer) {
         let waiters = &mut self.state.lock().waiters;
         drop(changes);
-        if waiters.get(key).is_some_and(|waiters| waiters.receiver_count() == 0) {
+        if waiters.get(key).is_some_and(|waiters| !waiters.has_hearers()) {
             waiters.remove(key);
         }
     }
@@ -208,7 +212,7 @@ impl State {
         for step in steps {
             self.indexes.values_mut().for_each(|(index, _)| index.changed(&step.key, &self.mirror.store));
             if let Some(waiters) = self.waiters.get(&step.key) {
-                waiters.send_replace(());
+                waiters.raise();
             }
             if step.after.is_none() {
                 self.notes.remove(&step.key);

@@ -125,6 +125,7 @@ impl Feed {
         records.retain(|record| query.matches(record));
         let selected = self.select(query).await;
         let is_passed = self.read(|mirror| mirror.has_passed(&records, &selected, &version));
+        self.update(|mirror| mirror.doubt_unlisted(&records, &selected, &version));
         Ok(LiveList { records, is_passed })
     }
 

@@ -1,32 +1,33 @@
 use super::{cache::Cache, feed::Feed};
-use crate::model::{Key, Result};
+use crate::{
+    env::Hearer,
+    model::{Key, Result},
+};
 use evenkeel_core::object::Record;
 use std::sync::Arc;
-use tokio::sync::watch;
 
 /// Waits for changes to one key. A change costs only its own key's waiters.
 pub(crate) struct Waiter {
     cache: Arc<Cache>,
     key: Key,
-    changes: watch::Receiver<()>,
-    health: watch::Receiver<()>,
+    changes: Hearer,
+    health: Hearer,
 }
 
 impl Waiter {
     /// It fails if the cache does not cover the key.
     pub fn new(cache: Arc<Cache>, key: Key) -> Result<Self> {
         let feed = cache.covering_feed(key.namespace())?;
-        let (changes, health) = (feed.add_waiter(&key), feed.health_changed.subscribe());
+        let (changes, health) = (feed.add_waiter(&key), feed.health_changed.hearer());
         Ok(Self { cache, key, changes, health })
     }
 
-    // The senders live in the feed, which this holds, so neither wait can fail.
     pub async fn changed(&mut self) {
-        let _ = self.changes.changed().await;
+        self.changes.raised().await;
     }
 
     pub async fn health_changed(&mut self) {
-        let _ = self.health.changed().await;
+        self.health.raised().await;
     }
 
     pub fn shown(&self) -> Option<Arc<Record>> {

@@ -58,16 +58,32 @@ impl Cleanup {
 /// It cannot implement [`std::error::Error`], because it converts from everything that does.
 #[derive(Debug)]
 pub struct Failure {
-    error: BoxError,
+    error: Guarded,
     terminal: bool,
     pub(super) retry_after: Option<Duration>,
+}
+
+/// The user's error. evenkeel drops it in its own tasks, which a panic there must not end.
+#[derive(Debug)]
+struct Guarded(BoxError);
+
+impl Guarded {
+    fn take(&mut self) -> BoxError {
+        std::mem::replace(&mut self.0, Box::new(fmt::Error))
+    }
+}
+
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        let _ = crate::model::panic::contain(|| drop(self.take()));
+    }
 }
 
 impl<E: Into<BoxError>> From<E> for Failure {
     fn from(error: E) -> Self {
         let error = error.into();
         let retry_after = error.downcast_ref().and_then(crate::model::Error::retry_after);
-        Self { error, terminal: false, retry_after }
+        Self { error: Guarded(error), terminal: false, retry_after }
     }
 }
 
@@ -90,18 +106,18 @@ impl Failure {
 
     /// The error, for `downcast_ref`.
     pub fn error(&self) -> &(dyn Error + Send + Sync + 'static) {
-        &*self.error
+        &*self.error.0
     }
 
     /// The error.
-    pub fn into_error(self) -> BoxError {
-        self.error
+    pub fn into_error(mut self) -> BoxError {
+        self.error.take()
     }
 }
 
 /// The error and its sources, on one line.
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&chain(&*self.error))
+        f.write_str(&chain(&*self.error.0))
     }
 }

@@ -191,8 +191,9 @@ impl Runner {
         let target = self.target(cx);
         let Target { scope, key, .. } = &target;
         target.subscribe(key);
-        let primary = scope.read(kind, key, &Freshness::Cached, Shape::of_object(!logic.wants_body())).await?;
-        scope.show(kind, key, primary.as_ref(), true);
+        let shape = Shape::of_object(!logic.wants_body());
+        let primary = scope.read(kind, key, &Freshness::Cached, shape).await?;
+        scope.show(kind, key, primary.as_ref(), shape, true);
         let Some(primary) = primary else { return Ok(Action::done()) };
         let prepared = slot.insert(logic.prepare(&primary, cx).map_err(Failure::terminal)?);
 

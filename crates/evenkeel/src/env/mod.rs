@@ -6,6 +6,7 @@ mod background;
 mod happening;
 mod logs;
 pub(crate) mod metrics;
+mod signal;
 mod telemetry;
 mod world;
 
@@ -14,6 +15,7 @@ pub(crate) use world::spawn_isolated;
 pub(crate) use {
     background::{Background, expect_more, on_background_thread},
     happening::{Act, Happening, Phase},
+    signal::{Hearer, Signal},
     telemetry::{Observer, Telemetry},
     tokio::time::{sleep, timeout},
     world::{

@@ -56,8 +56,15 @@ impl Events {
             b"DELETED" => EventType::Deleted,
             b"BOOKMARK" => EventType::Bookmark,
             b"ERROR" => {
-                return Err(Refusal { code: None, retry_after: None, encoding, body: object, holds_secrets: false }
-                    .into_error());
+                return Err(Refusal {
+                    code: None,
+                    retry_after: None,
+                    encoding,
+                    body: object,
+                    holds_secrets: false,
+                    subject: None,
+                }
+                .into_error());
             }
             _ => return Err(malformed("an event has an unknown type")),
         };

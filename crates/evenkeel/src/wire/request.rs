@@ -21,13 +21,15 @@ pub(crate) struct Request {
     body: Option<(&'static str, Bytes)>,
     /// What the request is for, such as `get Pod default/web`.
     action: String,
+    /// Empty unless it is about one object.
+    name: String,
     pub(super) holds_secrets: bool,
 }
 
 impl Request {
     fn get(action: String) -> Self {
-        let (path, query) = Default::default();
-        Self { method: Method::GET, path, query, accept: JSON.into(), body: None, action, holds_secrets: false }
+        let (path, query, name) = Default::default();
+        Self { method: Method::GET, path, query, name, accept: JSON.into(), body: None, action, holds_secrets: false }
     }
 
     pub fn groups() -> Self {
@@ -75,6 +77,7 @@ impl Request {
 
     pub fn object(verb: &str, kind: &Kind, key: &Key) -> Self {
         Self {
+            name: key.name().into(),
             action: format!("{verb} {kind} {key}"),
             ..Self::collection(verb, kind, key.namespace()).segment(key.name())
         }
@@ -165,6 +168,11 @@ impl Request {
 
     pub fn action(&self) -> &str {
         &self.action
+    }
+
+    /// The name of the object that it gets or deletes. Any other write may fail for the lack of something else.
+    pub(super) fn subject(&self) -> Option<&str> {
+        Some(self.name.as_str()).filter(|name| !name.is_empty() && [Method::GET, Method::DELETE].contains(&self.method))
     }
 
     pub(super) fn method(&self) -> &Method {

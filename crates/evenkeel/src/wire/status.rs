@@ -44,6 +44,8 @@ pub(crate) struct Refusal<'a> {
     pub encoding: Encoding,
     pub body: &'a [u8],
     pub holds_secrets: bool,
+    /// The one object that a 404 could be about, if the request needs no other.
+    pub subject: Option<&'a str>,
 }
 
 impl Refusal<'_> {
@@ -53,7 +55,11 @@ impl Refusal<'_> {
             message: String::from_utf8_lossy(self.body).split_whitespace().collect::<Vec<_>>().join(" "),
             ..Status::default()
         });
-        let details = status.details.take().unwrap_or_default();
+        let mut details = status.details.take().unwrap_or_default();
+        // A gateway may miss something of its own. An aggregated server may put the namespace before the name.
+        if self.subject.is_some_and(|name| details.name.rsplit('/').next() != Some(name)) {
+            details.name.clear();
+        }
         let code = self.code.unwrap_or(status.code);
         let (kind, denied) = (classify(code, &status, &details), status.is_denial());
         let message = match code {

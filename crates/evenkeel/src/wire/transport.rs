@@ -141,6 +141,7 @@ impl Transport {
             body: &stream.collect(LARGEST_REFUSAL).await.unwrap_or_default(),
             // A read sends nothing that the server could quote.
             holds_secrets: request.holds_secrets && request.method() != Method::GET,
+            subject: request.subject(),
         };
         let (unadmitted, error) = (refusal.is_from_admission(), refusal.into_error());
         // After a 5xx the server, or a proxy, has only given up waiting.

@@ -218,3 +218,59 @@ async fn an_overlay_of_over_ten_thousand_entries_causes_a_relist_that_loses_none
     theirs.timeout(PATIENCE).await.unwrap();
     assert_eq!((client.caches()[0].objects(), mock.state.borrow().lists), (10_002, 2));
 }
+
+#[tokio::test]
+async fn a_gateways_answer_is_no_absence_whatever_its_code() {
+    let (rig, mut cases) = (Rig::shared().await, Cases::default());
+    rig.other_puts("d", "1").await;
+    let client = rig.uncached().await;
+    for (code, body) in [
+        (200, "{}"),
+        (200, r#"{"message":"no healthy upstream"}"#),
+        (200, r#"{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","code":503}"#),
+        (404, r#"{"message":"no Route matched with those values"}"#),
+        (404, r#"{"kind":"Status","apiVersion":"v1","code":404,"details":{"name":"prod","kind":"clusters"}}"#),
+    ] {
+        let reply = Reply::status(code).header("content-type", "application/json").body(body);
+        let _gateway = rig.proxy.respond(Match::resource(MAPS), reply);
+        let (get, list, delete) = tokio::join!(
+            client.get::<ConfigMap>(rig.key("d")).into_future(),
+            client.list::<ConfigMap>().namespace(&rig.namespace).into_future(),
+            client.delete::<ConfigMap>(rig.key("d")).into_future(),
+        );
+        let failed = (get.is_err(), list.is_err(), delete.is_err());
+        cases.expect(format!("{code} {body}: get, list and delete fail"), failed, (true, true, true));
+    }
+    cases.finish();
+}
+
+#[tokio::test]
+async fn a_cache_keeps_its_state_when_a_relist_is_answered_with_something_else_than_a_list() {
+    let (rig, mut cases) = (Rig::shared().await, Cases::default());
+    rig.other_puts("d", "1").await;
+    for body in ["{}", r#"{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","code":503}"#] {
+        let client = rig.caching_maps().await;
+        let reply = Reply::status(200).header("content-type", "application/json").body(body);
+        let _gateway = rig.proxy.respond(full_lists(), reply);
+        let relisted = || rig.proxy.count(full_lists());
+        let before = relisted();
+        answer_next_watch(&rig, Reply::status(410)).await;
+        until("two more lists, or an empty cache", async || {
+            relisted() >= before + 2 || client.caches()[0].objects() == 0
+        })
+        .await;
+        cases.expect(body, client.caches()[0].objects(), 1);
+    }
+    cases.finish();
+}
+
+#[tokio::test]
+async fn an_object_that_a_live_list_showed_to_be_gone_does_not_come_back() {
+    let rig = Rig::shared().await;
+    rig.other_puts("d", "1").await;
+    let (client, _held) = (rig.caching_maps().await, rig.proxy.hold(Match::watch(MAPS)));
+    rig.other_deletes("d").await;
+    let list = || client.list::<ConfigMap>().namespace(&rig.namespace);
+    assert!(names(list().freshness(Freshness::Latest).await).is_empty());
+    assert_eq!(names(list().await), [""; 0]);
+}

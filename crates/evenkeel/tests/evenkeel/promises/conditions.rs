@@ -1,6 +1,7 @@
 //! A write rests on what the run's code saw.
 
 use super::*;
+use evenkeel::k8s_openapi::api::core::v1::ServiceAccount;
 
 const DEPLOYMENTS: &str = "deployments";
 const CONFLICT: Result<(), ErrorKind> = Err(ErrorKind::Conflict);
@@ -237,4 +238,75 @@ async fn a_json_patch_that_sets_a_version_is_locked_to_it() {
     ]));
     assert_eq!(outcome(puppet.next("a").await.patch::<ConfigMap>("d", patch).await), CONFLICT);
     assert_eq!(value(&rig.stored::<ConfigMap>("d").await.unwrap()), "2");
+}
+
+#[tokio::test]
+async fn a_strategic_patch_conflicts_if_the_pull_secrets_that_it_replaces_have_changed() {
+    let rig = Rig::shared().await;
+    let secrets = |names: &[&str]| json!({"imagePullSecrets": names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>()});
+    rig.other.patch::<ServiceAccount>(rig.key("s"), Patch::apply(secrets(&["x"]))).await.unwrap();
+    let mut puppet = Puppet::start(&rig, &["a"], |it| it.reads::<ServiceAccount>().writes::<ServiceAccount>()).await;
+    let run = puppet.next("a").await;
+    run.get::<ServiceAccount>("s").await.unwrap().unwrap();
+    rig.other_patches::<ServiceAccount>("s", secrets(&["x", "theirs"])).await;
+    let result = outcome(run.patch::<ServiceAccount>("s", Patch::strategic(secrets(&["x", "ours"]))).await);
+    let stored = json!(rig.stored::<ServiceAccount>("s").await.unwrap().image_pull_secrets);
+    assert_eq!((result, &stored), (CONFLICT, &secrets(&["x", "theirs"])["imagePullSecrets"]));
+}
+
+/// A run that has read the Gadget `g`, whose one toleration is `x`.
+async fn having_read_a_gadget(rig: &Rig) -> (Puppet, Turn) {
+    rig.other.create(with_tolerations(rig, "g", keyed(&["x"]))).await.unwrap();
+    let mut puppet = Puppet::start(rig, &["a"], |it| it.reads::<Gadget>().writes::<Gadget>()).await;
+    let run = puppet.next("a").await;
+    run.get::<Gadget>("g").await.unwrap().unwrap();
+    (puppet, run)
+}
+
+#[tokio::test]
+async fn a_read_of_metadata_does_not_count_as_having_seen_a_list_change() {
+    let rig = Rig::with_gadgets().await;
+    let (_puppet, run) = having_read_a_gadget(&rig).await;
+    rig.other_patches::<Gadget>("g", json!({"spec": {"tolerations": keyed(&["theirs", "x"])}})).await;
+    rig.until_caught_up::<Gadget>(run.client(), "g").await;
+    run.list::<PartialObjectMeta<Gadget>>().await.unwrap();
+    let remove_first = Patch::json(json!([{"op": "remove", "path": "/spec/tolerations/0"}]));
+    let result = outcome(run.patch::<Gadget>("g", remove_first).await);
+    assert_eq!((result, stored_tolerations(&rig, "g").await), (CONFLICT, keyed(&["theirs", "x"])));
+}
+
+#[tokio::test]
+async fn a_list_that_only_the_run_itself_has_changed_is_no_conflict() {
+    let rig = Rig::with_gadgets().await;
+    let (_puppet, run) = having_read_a_gadget(&rig).await;
+    rig.other.patch::<Gadget>(rig.key("g"), set_label("theirs", "1")).await.unwrap();
+    let set = |keys| run.patch::<Gadget>("g", Patch::merge(json!({"spec": {"tolerations": keyed(keys)}})));
+    set(&["x", "y"]).await.unwrap();
+    assert_eq!(outcome(set(&["x", "y", "z"]).await), Ok(()));
+}
+
+#[tokio::test]
+async fn a_number_as_the_key_of_a_map_is_no_position_in_a_list() {
+    let rig = Rig::shared().await;
+    rig.other_puts("d", "1").await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    run.value("d").await;
+    rig.other_puts("d", "theirs").await;
+    let add_port = Patch::json(json!([{"op": "add", "path": "/data/8080", "value": "default/web:80"}]));
+    assert_eq!(outcome(run.patch::<ConfigMap>("d", add_port).await), Ok(()));
+}
+
+#[tokio::test]
+async fn a_write_to_an_uncached_kind_that_is_sent_again_brings_one_more_run() {
+    let rig = Rig::shared().await;
+    let count = |count: &str| json!({"stringData": {"count": count}});
+    rig.other.patch::<Secret>(rig.key("s"), Patch::apply(count("1"))).await.unwrap();
+    let mut puppet = Puppet::start(&rig, &["a"], Controller::writes::<Secret>).await;
+    let run = puppet.next("a").await;
+    run.get::<Secret>("s").await.unwrap().unwrap();
+    rig.other_patches::<Secret>("s", count("100")).await;
+    run.patch::<Secret>("s", Patch::merge(count("2"))).await.unwrap();
+    run.done();
+    assert!(runs_again(&mut puppet, &rig).await);
 }

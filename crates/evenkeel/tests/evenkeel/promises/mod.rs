@@ -3,8 +3,8 @@
 mod absences;
 mod children;
 mod conditions;
+mod drift;
 mod ecosystem;
-mod further;
 mod guards;
 mod mock;
 mod order;
@@ -215,4 +215,22 @@ fn controlled_map(rig: &Rig, run: &Turn, name: &str, value: &str) -> ConfigMap {
     let mut map = rig.config_map(name, value);
     map.owner_references_mut().extend(run.widget.controller_owner_ref(&()));
     map
+}
+
+/// Whether anything that has happened so far leads to a run. It does not wait for one that never comes.
+async fn runs_again(puppet: &mut Puppet, rig: &Rig) -> bool {
+    let rested = futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(puppet.assert_rests(rig))).await;
+    rested.is_err_and(|panic| panic.downcast_ref::<String>().is_some_and(|text| text == "a ran"))
+}
+
+fn with_tolerations(rig: &Rig, name: &str, tolerations: Vec<Value>) -> Gadget {
+    rig.gadget(name, GadgetSpec { tolerations: Some(tolerations), ..GadgetSpec::default() })
+}
+
+fn keyed(keys: &[&str]) -> Vec<Value> {
+    keys.iter().map(|key| json!({"key": key})).collect()
+}
+
+async fn stored_tolerations(rig: &Rig, name: &str) -> Vec<Value> {
+    rig.stored::<Gadget>(name).await.unwrap().spec.tolerations.clone().unwrap()
 }

@@ -151,3 +151,44 @@ async fn repeating_two_sets_of_status_fields_sends_nothing_after_a_restart_too()
     let restarted = sent_after_a_run(&mut Puppet::start(&rig, &[], |it| it).await).await;
     assert_eq!((second, restarted), (first, first));
 }
+
+fn put(text: &str) -> impl FnOnce(&mut ConfigMap) {
+    move |map| map.data = Some([("value".into(), text.into())].into())
+}
+
+#[tokio::test]
+async fn an_edit_back_to_what_was_read_does_not_succeed_beside_a_write_that_the_run_gave_up_on() {
+    let rig = Rig::shared().await;
+    rig.other_puts("d", "safe").await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    let seen = run.get::<ConfigMap>("d").await.unwrap().unwrap();
+    let slow = rig.proxy.delay_request(Match::patch(MAPS).times(1));
+    tokio::select! {
+        _ = run.edit(&seen, put("risky")).into_future() => unreachable!("it is delayed"),
+        () = slow.wait_hits(1) => {}
+    }
+    let result = outcome(meanwhile(run.edit(&seen, put("safe")), async { slow.lift() }).await);
+    until("the first write", async || rig.proxy.requests(Match::patch(MAPS))[0].status().is_some()).await;
+    let stored = rig.stored_value("d").await.unwrap();
+    assert!(result.is_err() || stored == "safe", "the edit succeeded, and {stored:?} is stored");
+}
+
+#[tokio::test]
+async fn a_cleanup_skips_an_edit_only_once_the_server_has_confirmed_the_cache() {
+    async fn restore(_: Arc<Widget>, cx: Context<Widget>) -> Result<Cleanup, Failure> {
+        if let Some(map) = cx.get::<ConfigMap>("d").await? {
+            cx.edit(&map, put("ours")).await?;
+        }
+        Ok(Cleanup::finished())
+    }
+    let rig = Rig::shared().await;
+    rig.other_puts("d", "ours").await;
+    let mut puppet = Puppet::start(&rig, &["a"], |it| it.finalizer(FINALIZER, restore)).await;
+    puppet.next("a").await.done();
+    let _held = rig.proxy.hold(Match::watch(MAPS));
+    rig.other_puts("d", "theirs").await;
+    rig.other.delete::<Widget>(rig.key("a")).await.unwrap();
+    rig.until_widget_is_gone("a").await;
+    assert_eq!(rig.stored_value("d").await.unwrap(), "ours");
+}

@@ -146,3 +146,43 @@ async fn an_index_function_that_blocks_holds_up_no_watch() {
     drop(closed);
     assert_eq!(names(lookup.await.unwrap()), ["d"]);
 }
+
+#[tokio::test]
+async fn an_object_runs_again_after_an_error_whose_drop_panics() {
+    #[derive(Debug)]
+    struct Brittle;
+    impl fmt::Display for Brittle {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("brittle")
+        }
+    }
+    impl std::error::Error for Brittle {}
+    impl Drop for Brittle {
+        fn drop(&mut self) {
+            panic!("it cannot be dropped")
+        }
+    }
+
+    let rig = Rig::shared().await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    puppet.next("a").await.end(Err(Brittle.into()));
+    puppet.next("a").await.done();
+}
+
+#[tokio::test]
+async fn a_waiter_whose_test_panics_harms_no_other_waiter() {
+    let rig = Rig::shared().await;
+    let (client, calls) = (rig.caching_maps().await, Arc::new(AtomicUsize::new(0)));
+    let count = calls.clone();
+    let touchy = client.wait_for::<ConfigMap>(rig.key("d"), move |map| {
+        count.fetch_add(1, Relaxed);
+        assert!(map.is_none());
+        false
+    });
+    let touchy = tokio::spawn(touchy.timeout(PATIENCE).into_future());
+    until("the first test", async || calls.load(Relaxed) > 0).await;
+    rig.other_puts("d", "1").await;
+    assert!(!matches!(touchy.await, Ok(Ok(_))));
+    rig.other_puts("d", "2").await;
+    rig.until_value(&client, "d", Some("2")).await;
+}

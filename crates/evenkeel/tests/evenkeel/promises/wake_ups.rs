@@ -260,3 +260,81 @@ async fn with_versions_that_are_not_numbers_reads_go_live_writes_work_and_a_run_
     mock.state.send_modify(|state| state.lagging = false);
     until("a run that sees the last change", async || runs.try_recv() == Ok(Some(4))).await;
 }
+
+#[tokio::test]
+async fn a_child_that_a_run_made_deleted_and_owned_again_wakes_it_when_it_goes() {
+    let rig = Rig::shared().await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    let mut child = rig.config_map("d", "1");
+    child.finalizers_mut().push(FINALIZER.into());
+    run.own(child.clone()).await.unwrap();
+    assert_eq!(run.delete::<ConfigMap>("d").await.unwrap(), Deleted::Terminating);
+    assert!(run.own(child).await.unwrap().metadata.deletion_timestamp.is_some());
+    run.done();
+    puppet.assert_rests(&rig).await;
+    rig.other_patches::<ConfigMap>("d", json!({"metadata": {"finalizers": null}})).await;
+    assert!(runs_again(&mut puppet, &rig).await);
+}
+
+async fn count_pool(run: &Turn) -> i64 {
+    run.list::<ConfigMap>().labels([POOL]).await.unwrap().len() as i64
+}
+
+#[tokio::test]
+async fn a_create_in_a_runs_own_list_after_one_set_of_status_fields_brings_one_more_run() {
+    let rig = Rig::shared().await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    run.set_status_fields(json!({"seen": count_pool(&run).await})).await.unwrap();
+    run.create(rig.labelled_map("member", POOL)).await.unwrap();
+    run.done();
+    assert!(runs_again(&mut puppet, &rig).await);
+}
+
+#[tokio::test]
+async fn a_create_in_a_runs_own_list_between_two_sets_of_status_fields_brings_one_more_run() {
+    let rig = Rig::shared().await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    run.set_status_fields(json!({"seen": count_pool(&run).await})).await.unwrap();
+    run.create(rig.labelled_map("member", POOL)).await.unwrap();
+    run.set_status_fields(json!({"message": "scheduled"})).await.unwrap();
+    run.done();
+    assert!(runs_again(&mut puppet, &rig).await);
+}
+
+#[tokio::test]
+async fn a_create_in_a_runs_own_list_after_an_edit_that_left_its_status_as_it_was_brings_one_more_run() {
+    let rig = Rig::shared().await;
+    rig.other_makes(&["a"]).await;
+    rig.other.patch::<Widget>(rig.key("a"), Patch::merge(json!({"status": {"seen": 0}}))).status().await.unwrap();
+    let mut puppet = Puppet::start(&rig, &[], |it| it).await;
+    let run = puppet.next("a").await;
+    let seen = Some(count_pool(&run).await);
+    run.edit(&run.widget, |it| it.status.get_or_insert_default().seen = seen).status().await.unwrap();
+    run.create(rig.labelled_map("member", POOL)).await.unwrap();
+    run.done();
+    assert!(runs_again(&mut puppet, &rig).await);
+}
+
+#[tokio::test]
+async fn a_change_that_joins_a_queued_run_for_the_status_gets_a_run_for_its_own_status() {
+    let rig = Rig::shared().await;
+    let mut puppet = Puppet::start(&rig, &["a"], |it| it.workers(1)).await;
+    let report_and_create = async |run: Turn, name| {
+        run.set_status_fields(json!({"seen": count_pool(&run).await})).await.unwrap();
+        run.create(rig.labelled_map(name, POOL)).await.unwrap();
+        run.done();
+    };
+    let first = puppet.next("a").await;
+    rig.other_makes(&["b"]).await;
+    until("b to wait", async || metric(puppet.operator(), "workqueue_depth") > 0.0).await;
+    report_and_create(first, "first").await;
+    let busy = puppet.next("b").await;
+    rig.other_touches("a").await;
+    rig.until_caught_up::<Widget>(busy.client(), "a").await;
+    busy.done();
+    report_and_create(puppet.next("a").await, "second").await;
+    assert!(runs_again(&mut puppet, &rig).await);
+}

@@ -1,6 +1,7 @@
 //! Users' data arrives whole.
 
 use super::*;
+use std::collections::BTreeSet;
 
 /// Texts that JSON carries as they are, and that a YAML parser may refuse or change.
 fn awkward_texts() -> Vec<String> {
@@ -174,4 +175,93 @@ async fn a_null_in_another_item_of_an_edited_list_survives() {
     let other = json!({"key": "b", "value": 2, "effect": null});
     let found = edited(&rig, &[toleration("a", 1, "A"), other.clone()], |list| list[0].value = 9).await;
     assert_eq!(found, (Ok(()), vec![toleration("a", 9, "A"), other]));
+}
+
+#[tokio::test]
+async fn apply_stores_any_number_and_any_key_with_a_meaning_in_yaml_that_create_does() {
+    let (rig, mut cases) = (Rig::with_gadgets().await, Cases::default());
+    let values = [
+        json!({"big": 1e21, "small": 1e-7, "whole": 2.0, "max": i64::MAX, "min": i64::MIN}),
+        json!({"<<": {"a": 1}, "~": "~", "no": "no", "": "", "? ": "!!binary x", "*a": "&a"}),
+        json!({"text": "\0\u{8}\u{c}\u{1b}\t\r\n \u{a0}\\u0085 \\\u{85}", "list": [null, [null], {"a": null}]}),
+    ];
+    for (n, values) in values.into_iter().enumerate() {
+        let spec = GadgetSpec { values: Some(values), ..GadgetSpec::default() };
+        let created = rig.other.create(rig.gadget(&format!("create-{n}"), spec.clone())).await.unwrap();
+        let applied = rig.other.apply(rig.gadget(&format!("apply-{n}"), spec)).await;
+        cases.expect(n, applied.as_ref().map(|it| &it.spec).map_err(Error::to_string), Ok(&created.spec));
+    }
+    cases.finish();
+}
+
+/// A Gadget through a type that sorts the tolerations, and lacks their `effect`.
+#[derive(Resource, Clone, Debug, Deserialize, Serialize)]
+#[resource(inherit = Gadget)]
+struct Sorted {
+    metadata: evenkeel::kube::core::ObjectMeta,
+    spec: SortedSpec,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+struct SortedSpec {
+    tolerations: BTreeSet<KeyOnly>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+struct KeyOnly {
+    key: String,
+}
+
+#[tokio::test]
+async fn an_edit_through_a_type_that_sorts_a_list_removes_the_item_that_it_means() {
+    let (rig, mut cases) = (Rig::with_gadgets().await, Cases::default());
+    let with_effects = vec![json!({"key": "b", "effect": "B"}), json!({"key": "a", "effect": "A"})];
+    for (name, stored) in [("all-modelled", keyed(&["b", "a"])), ("with-effects", with_effects)] {
+        rig.other.create(with_tolerations(&rig, name, stored.clone())).await.unwrap();
+        let seen = rig.stored::<Sorted>(name).await.unwrap();
+        let result = rig.other.edit(&seen, |it| it.spec.tolerations.retain(|it| it.key != "a")).await;
+        let wanted = if result.is_ok() { &stored[..1] } else { &stored[..] };
+        cases.expect(name, &stored_tolerations(&rig, name).await[..], wanted);
+    }
+    cases.finish();
+}
+
+#[tokio::test]
+async fn an_item_whose_key_is_edited_while_another_is_appended_keeps_its_unknown_fields_or_is_refused() {
+    let rig = Rig::with_gadgets().await;
+    rig.other.create(with_tolerations(&rig, "g", vec![json!({"key": "a", "effect": "A"})])).await.unwrap();
+    let seen = rig.stored::<Sorted>("g").await.unwrap();
+    let edited = ["a2", "z"].map(|key| KeyOnly { key: key.into() }).into();
+    let result = outcome(rig.other.edit(&seen, |it| it.spec.tolerations = edited).await);
+    let stored = stored_tolerations(&rig, "g").await;
+    assert_eq!(stored[0]["effect"], "A", "{result:?} left {stored:?}");
+}
+
+#[tokio::test]
+async fn a_null_is_kept_in_a_free_form_field_that_the_crd_has_gained_since_the_first_apply() {
+    let rig = Rig::shared().await;
+    let (kind, mut definition) = rig.loose_kind();
+    let mut install = async |properties: Value| {
+        let spec = json!({"type": "object", "properties": properties});
+        let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
+        definition.spec.versions[0].schema = typed(schema);
+        rig.cluster.install_crd(definition.clone()).await.unwrap();
+        until("the schema to be published", async || {
+            let request = http::Request::get(format!("/openapi/v3/apis/{}", kind.api_version()));
+            let document = rig.other.kube().request_text(request.body(Vec::new()).unwrap()).await.unwrap_or_default();
+            properties.as_object().unwrap().keys().all(|name| document.contains(name))
+        })
+        .await;
+    };
+    let free = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let apply = async |field: &str| {
+        let blob = rig.dynamic(&field.to_lowercase(), json!({"spec": {field: {"cpu": null, "memory": 1}}}));
+        let applied =
+            eventually("the field to be served", async || rig.other.apply(blob.clone()).kind(&kind).await.ok());
+        assert_eq!(applied.await.data["spec"], blob.data["spec"]);
+    };
+    install(json!({"firstValues": free})).await;
+    apply("firstValues").await;
+    install(json!({"firstValues": free, "laterValues": free})).await;
+    apply("laterValues").await;
 }

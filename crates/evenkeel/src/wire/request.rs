@@ -21,7 +21,7 @@ pub(crate) struct Request {
     body: Option<(&'static str, Bytes)>,
     /// What the request is for, such as `get Pod default/web`.
     action: String,
-    /// Empty unless it is about one object.
+    /// The one object that a 404 could be about. Empty if there is no such.
     name: String,
     pub(super) holds_secrets: bool,
 }
@@ -97,6 +97,10 @@ impl Request {
         if write.verb != Verb::Create {
             request = request.segment(key.name());
         }
+        // What can make an object may also fail for the lack of its namespace.
+        if ![Verb::Create, Verb::Apply].contains(&write.verb) {
+            request.name = key.name().into();
+        }
         if options.status {
             request = request.segment("status");
         }
@@ -170,9 +174,8 @@ impl Request {
         &self.action
     }
 
-    /// The name of the object that it gets or deletes. Any other write may fail for the lack of something else.
     pub(super) fn subject(&self) -> Option<&str> {
-        Some(self.name.as_str()).filter(|name| !name.is_empty() && [Method::GET, Method::DELETE].contains(&self.method))
+        Some(self.name.as_str()).filter(|name| !name.is_empty())
     }
 
     pub(super) fn method(&self) -> &Method {

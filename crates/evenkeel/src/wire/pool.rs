@@ -71,7 +71,12 @@ impl Pool {
             connector.set_write_timeout(config.write_timeout);
             connector.set_reset_reader_on_write(config.reset_reader_on_write);
         }
-        let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+        let mut client = Client::builder(TokioExecutor::new());
+        if runtime == Runtime::Background {
+            // hyper's own limit lets a list leave half a megabyte or more with its connection.
+            client.http1_max_buf_size(2 * BACKGROUND_BUFFER);
+        }
+        let client = client.pool_timer(TokioTimer::new()).build(connector);
         let service = ServiceBuilder::new()
             .layer(config.base_uri_layer())
             // One for each pool, since an auth provider's holds a lock while it renews its token.

@@ -10,16 +10,19 @@ mod signal;
 mod telemetry;
 mod world;
 
-#[cfg(feature = "servers")]
-pub(crate) use world::spawn_isolated;
 pub(crate) use {
     background::{Background, expect_more, on_background_thread},
     happening::{Act, Happening, Phase},
     signal::{Hearer, Signal},
-    telemetry::{Observer, Telemetry},
+    telemetry::Telemetry,
     tokio::time::{sleep, timeout},
     world::{
-        enter_simulation, host_name, leave_simulation, next_id, now, random, salt_hashes, sleep_until, spawn,
-        spawn_thread, timeout_at, wall_clock,
+        enter_simulation, host_name, leave_simulation, next_id, now, random, salt_hashes, spawn, spawn_thread,
+        timeout_at, wall_clock,
     },
+};
+#[cfg(feature = "servers")]
+pub(crate) use {
+    telemetry::Observer,
+    world::{sleep_until, spawn_isolated},
 };

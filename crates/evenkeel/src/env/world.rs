@@ -7,10 +7,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Instant,
 };
-use tokio::{
-    task::JoinHandle,
-    time::{Sleep, Timeout},
-};
+use tokio::{task::JoinHandle, time::Timeout};
 use tracing::{Dispatch, dispatcher, subscriber::NoSubscriber};
 
 /// Virtual time is tokio's, when it is paused. The rest is here.
@@ -52,7 +49,8 @@ pub(crate) fn wall_clock() -> Timestamp {
     time.unwrap_or_else(Timestamp::now)
 }
 
-pub(crate) fn sleep_until(deadline: Instant) -> Sleep {
+#[cfg(feature = "servers")]
+pub(crate) fn sleep_until(deadline: Instant) -> tokio::time::Sleep {
     tokio::time::sleep_until(deadline.into())
 }
 

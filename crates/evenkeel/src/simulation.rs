@@ -4,7 +4,7 @@ pub use crate::wire::http::{Body, Http, Unanswered};
 use crate::{
     env,
     model::upstream::{jiff::Timestamp, kube},
-    wire::substitute::substitute,
+    wire::substitute::{Network, substitute},
 };
 use std::{marker::PhantomData, rc::Rc, sync::Arc};
 
@@ -16,15 +16,33 @@ pub struct Simulation(PhantomData<*const ()>);
 impl Simulation {
     /// Each connection sends to what `network` makes of its configuration.
     pub fn enter(seed: u64, time: Timestamp, network: impl Fn(&kube::Config) -> Arc<dyn Http> + 'static) -> Self {
-        env::enter_simulation(seed, time);
-        substitute(Some(Rc::new(network)));
-        Self(PhantomData)
+        Suspended { world: Some(env::World::new(seed, time)), network: Some(Rc::new(network)) }.resume()
+    }
+
+    /// Leaves it for now, so that processes with a runtime each can take turns on one thread.
+    pub fn suspend(self) -> Suspended {
+        Suspended { world: env::enter(None), network: substitute(None) }
     }
 }
 
 impl Drop for Simulation {
     fn drop(&mut self) {
-        env::leave_simulation();
+        env::enter(None);
         substitute(None);
+    }
+}
+
+/// A simulation that this thread has left for now.
+pub struct Suspended {
+    world: Option<env::World>,
+    network: Option<Network>,
+}
+
+impl Suspended {
+    /// Enters it again. Its runtime must be the one that it began in.
+    pub fn resume(self) -> Simulation {
+        env::enter(self.world);
+        substitute(self.network);
+        Simulation(PhantomData)
     }
 }

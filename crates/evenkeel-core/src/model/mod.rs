@@ -15,6 +15,7 @@ pub mod labels;
 pub mod panic;
 pub mod quantity;
 pub mod rebase;
+mod shape;
 pub mod spec;
 pub mod upstream;
 pub mod version;
@@ -27,6 +28,7 @@ pub use {
     key::Key,
     kind::{Kind, Object},
     labels::{Labels, Selector},
+    shape::Shape,
     spec::CacheSpec,
     version::{Freshness, Version},
 };

@@ -1,5 +1,6 @@
 use super::{
-    messages::{Cause, Ended, Ending, Mapped, Notice, Opinion, Started},
+    ending::Ending,
+    messages::{Cause, Ended, Mapped, Notice, Opinion, Started},
     pace::{Hold, Pace, explain},
     queue::{Lane, Queue, Slot, Stage},
 };
@@ -17,8 +18,7 @@ use std::{
 
 /// Conflicts are quiet until this many come in a row.
 const QUIET_CONFLICTS: u32 = 10;
-/// An object that is slowed is reported again this often.
-const REMINDER: Duration = Duration::from_secs(300);
+const SLOWED_REPORT_PERIOD: Duration = Duration::from_secs(300);
 /// An object counts as slowed between its holds too, and so for this long after each.
 const STILL_SLOWED: Duration = Duration::from_secs(10);
 
@@ -267,7 +267,8 @@ impl Scheduler {
         let Some(primary) = self.primaries.get_mut(key) else { return };
         let earlier = primary.slowed.take();
         earlier.as_ref().map(|earlier| self.slowed.remove(&(earlier.until, key.clone())));
-        let reported = earlier.map(|earlier| earlier.reported).filter(|reported| now - *reported < REMINDER);
+        let reported =
+            earlier.map(|earlier| earlier.reported).filter(|reported| now - *reported < SLOWED_REPORT_PERIOD);
         let until = now + hold.delay + STILL_SLOWED;
         primary.slowed = Some(Slowed { until, reported: reported.unwrap_or(now) });
         self.slowed.insert((until, key.clone()));

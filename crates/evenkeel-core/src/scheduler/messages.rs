@@ -58,31 +58,6 @@ pub struct Started {
     pub waited: Duration,
 }
 
-/// How a run ended. The queue, the metrics and the debug page all go by this.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
-    Done,
-    Requeued(Duration),
-    /// The world moved under the run. That is nobody's fault, and is not reported.
-    Overtaken,
-    Failed {
-        retry_after: Option<Duration>,
-    },
-    Terminal,
-    Panicked,
-    TimedOut,
-}
-
-impl Ending {
-    pub fn is_success(self) -> bool {
-        matches!(self, Self::Done | Self::Requeued(_))
-    }
-
-    pub fn is_failure(self) -> bool {
-        !self.is_success() && self != Self::Overtaken
-    }
-}
-
 pub struct Ended {
     pub took: Duration,
     /// How many steps during the run were its own.

@@ -3,6 +3,7 @@
 //! The [`Scheduler`] has one record for each primary, with its place in the queue, its run, its subscriptions, its pace
 //! and its backoff. It hears of steps, of runs' questions and of their ends, and says who starts next.
 
+mod ending;
 mod machine;
 mod messages;
 mod pace;
@@ -13,6 +14,7 @@ mod simulation;
 mod tests;
 
 pub use {
+    ending::{Circumstances, Ending},
     machine::{Load, PrimaryState, Rules, Scheduler},
-    messages::{Cause, Ended, Ending, Mapped, Notice, Opinion, Started},
+    messages::{Cause, Ended, Mapped, Notice, Opinion, Started},
 };

@@ -47,7 +47,7 @@ impl Pace {
         let mut asked = HashMap::<u64, (u64, &Effect)>::default();
         for effect in effects.iter().filter(|effect| effect.before.is_some() || !self_scheduled) {
             let entry = asked.entry(digest((&effect.kind, &effect.after.key, effect.is_status))).or_insert((0, effect));
-            entry.0 = digest((entry.0, effect.intent));
+            entry.0 = digest((entry.0, effect.digest));
         }
         let mut futile = None;
         for (target, (intent, effect)) in asked {
@@ -102,7 +102,8 @@ mod tests {
 
     fn effect(intent: u64) -> Report {
         let record = Sample::new("d", 1, 1).record();
-        let effect = Effect { kind: kind(), is_status: false, intent, before: Some(record.clone()), after: record };
+        let effect =
+            Effect { kind: kind(), is_status: false, digest: intent, before: Some(record.clone()), after: record };
         Report { effects: vec![effect], ..Report::default() }
     }
 

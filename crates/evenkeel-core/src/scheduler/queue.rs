@@ -2,7 +2,7 @@
 //!
 //! Each primary is idle, waiting or running, and so is never in the queue twice and never runs twice at once.
 
-use super::messages::{Cause, Ending};
+use super::{ending::Ending, messages::Cause};
 use crate::model::{Key, backoff::Backoff};
 use std::{
     collections::{BTreeMap, BTreeSet},

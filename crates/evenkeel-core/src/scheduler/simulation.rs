@@ -6,7 +6,9 @@
 use super::{Cause, Ending, Opinion, Rules, Scheduler, tests::rules};
 use crate::{
     journal::{Interest, Journal, Report, Subject},
-    model::{Address, CacheId, CacheSpec, ClusterId, Error, ErrorKind, Key, Labels, Result, Version, backoff::Backoff},
+    model::{
+        Address, CacheId, CacheSpec, ClusterId, Error, ErrorKind, Key, Labels, Result, Shape, Version, backoff::Backoff,
+    },
     object::Record,
     reflector::{Lesson, Mirror, Origin},
     store::{Mark, Query, Step},
@@ -106,7 +108,7 @@ impl Run {
         self.pause_or_fail().await?;
         self.subscribe(key);
         let shown = self.shared.lock().mirror.store.get(key).cloned();
-        self.journal.read(Address::new(CLUSTER, &kind(), key), shown.as_ref(), false);
+        self.journal.read(Address::new(CLUSTER, &kind(), key), shown.as_ref(), Shape::Whole);
         Ok(value(shown.as_ref()))
     }
 

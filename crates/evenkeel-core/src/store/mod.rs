@@ -4,8 +4,6 @@ mod contents;
 pub mod index;
 pub mod query;
 mod restore;
-#[cfg(test)]
-mod simulation;
 mod step;
 mod table;
 #[cfg(test)]

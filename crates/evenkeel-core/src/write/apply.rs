@@ -74,8 +74,8 @@ impl<H: Host> Writer<'_, H> {
 
     pub(super) async fn send_object(&self, object: &Value, basis: &Basis) -> Result<Arc<Record>> {
         let Basis { record, conditions } = basis;
-        let (body, intent) = (conditions.put_in(object.clone()), digest_ignoring_order(object));
-        self.send(Attempt { verb: Verb::Apply, body, conditions, basis: record.as_ref(), intent }).await
+        let (body, digest) = (conditions.put_in(object.clone()), digest_ignoring_order(object));
+        self.send(Attempt { verb: Verb::Apply, body, conditions, before: record.as_ref(), digest }).await
     }
 
     /// Patches the object so that the apply can pass, or gives the refusal back.

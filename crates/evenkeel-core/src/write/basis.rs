@@ -16,13 +16,24 @@ use std::{collections::BTreeSet, sync::Arc};
 /// A request with a version can meet one conflict after another. After this many, the run is repeated instead.
 const RESENDS: usize = 8;
 
-/// Ends a pointer to something that has a number for a key, and so may be a map.
-pub(super) const IF_A_LIST: &str = "/-";
+/// Where in an object a list is.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ListAt {
+    pub pointer: String,
+    /// All that is known is that it has a number for a key.
+    pub may_be_a_map: bool,
+}
+
+impl ListAt {
+    pub fn certain(pointer: &str) -> Self {
+        Self { pointer: pointer.into(), may_be_a_map: false }
+    }
+}
 
 /// What a write would get wrong if the object were not as the run's code saw it.
 pub(super) enum Reliance {
-    /// These lists, by JSON pointer. There may be none.
-    Lists(Vec<String>),
+    /// There may be none.
+    Lists(Vec<ListAt>),
     Everything,
 }
 
@@ -155,7 +166,7 @@ impl<H: Host> Writer<'_, H> {
         if is_another || has_moved || self.belies_seen_absence(&live) { Err(conflict) } else { Ok(Basis::of(live)) }
     }
 
-    fn are_as_seen(&self, lists: &[String], live: &Record) -> bool {
+    fn are_as_seen(&self, lists: &[ListAt], live: &Record) -> bool {
         let Some(journal) = self.journal else { return true };
         // By version, so that each state is decoded once however many lists there are.
         let mut states = HashMap::<Version, Option<Value>>::default();
@@ -164,10 +175,9 @@ impl<H: Host> Writer<'_, H> {
             let state = states.entry(record.version.clone()).or_insert_with(decode).as_ref()?;
             Some(state.pointer(pointer).cloned().unwrap_or_default())
         };
-        lists.iter().collect::<BTreeSet<_>>().into_iter().all(|list| {
-            let pointer = list.trim_end_matches(IF_A_LIST);
+        lists.iter().collect::<BTreeSet<_>>().into_iter().all(|ListAt { pointer, may_be_a_map }| {
             let Some(seen) = journal.list_seen(&self.address(), pointer) else { return true };
-            let is_a_map = |seen: &Value| list.ends_with(IF_A_LIST) && seen.is_object();
+            let is_a_map = |seen: &Value| *may_be_a_map && seen.is_object();
             part(&seen, pointer).zip(part(live, pointer)).is_some_and(|(seen, live)| seen == live || is_a_map(&seen))
         })
     }

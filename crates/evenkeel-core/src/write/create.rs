@@ -44,8 +44,8 @@ impl<H: Host> Writer<'_, H> {
     async fn create_named(&self, object: &Value, is_ours: impl Fn(&Record) -> bool) -> Result<Arc<Record>> {
         self.host.subscribe(&self.key);
         let body = address(object.clone(), self.kind, &self.key)?;
-        let (conditions, intent) = (&Preconditions::default(), digest_ignoring_order(&body));
-        match self.send(Attempt { verb: Verb::Create, body, conditions, basis: None, intent }).await {
+        let (conditions, digest) = (&Preconditions::default(), digest_ignoring_order(&body));
+        match self.send(Attempt { verb: Verb::Create, body, conditions, before: None, digest }).await {
             // The repeat met an object of that name, which is probably what the first attempt made.
             Err(error) if error.is(ErrorKind::OutcomeUnknown) && error.code() == Some(409) => {
                 let found =

@@ -9,7 +9,7 @@ use serde_json::json;
 use std::sync::Arc;
 
 /// How often the removal of a finalizer meets a conflict before the whole cleanup is repeated.
-const CONFLICTS: usize = 5;
+const RELEASE_RESENDS: usize = 5;
 
 impl<H: Host> Writer<'_, H> {
     /// Returns the primary with the finalizer on it.
@@ -27,7 +27,7 @@ impl<H: Host> Writer<'_, H> {
             let Some(primary) = cached.record().filter(|primary| primary.uid() == uid) else { return Ok(()) };
             let result = self.set_finalizers(self.finalizers_but(finalizer, primary)?, primary.clone()).await;
             match self.finish(result).await {
-                Err(error) if error.is_stale() && conflicts < CONFLICTS => conflicts += 1,
+                Err(error) if error.is_stale() && conflicts < RELEASE_RESENDS => conflicts += 1,
                 Err(error) if !error.is(ErrorKind::NotFound) => return Err(error),
                 _ => return Ok(()),
             }

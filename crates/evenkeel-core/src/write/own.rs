@@ -8,14 +8,14 @@ use super::{
 };
 use crate::{
     journal::{Journal, Sight},
-    model::{Address, Error, ErrorKind, Key, Kind, Result, upstream::kube_core::PartialObjectMeta},
+    model::{Address, Error, ErrorKind, Key, Kind, Result, Shape, upstream::kube_core::PartialObjectMeta},
     object::Record,
 };
 use serde_json::{Value, json};
 use std::{fmt, sync::Arc};
 
 /// After this many conflicts in a row, the run is repeated instead.
-const CONFLICTS: usize = 5;
+const OWN_TRIES: usize = 5;
 
 /// What `own` is asked for.
 pub struct Child {
@@ -76,7 +76,7 @@ impl<H: Host> Writer<'_, H> {
             };
             conflicts += 1;
             match result {
-                Err(error) if error.is_stale() && !self.options.locked && conflicts < CONFLICTS => {
+                Err(error) if error.is_stale() && !self.options.locked && conflicts < OWN_TRIES => {
                     current = self.host.live(&self.key).await?;
                 }
                 result => return result,
@@ -166,7 +166,7 @@ impl<H: Host> Writer<'_, H> {
         };
         let whole = whole.ok_or_else(|| self.conflict("it went while it was being read"))?;
         if let Some(run) = self.journal {
-            run.read(self.address(), Some(&whole), !self.options.wants_body);
+            run.read(self.address(), Some(&whole), Shape::of_object(!self.options.wants_body));
         }
         Ok(whole)
     }

@@ -1,7 +1,7 @@
 //! Patches and replacements.
 
 use super::{
-    basis::{Basis, IF_A_LIST, Reliance},
+    basis::{Basis, ListAt, Reliance},
     host::{Host, Verb},
     intent::address,
     preconditions::Preconditions,
@@ -71,10 +71,10 @@ impl PatchBody {
     }
 }
 
-fn replaced_lists(patch: &Value, path: &str, replaces: &dyn Fn(&str, &[Value]) -> bool, found: &mut Vec<String>) {
+fn replaced_lists(patch: &Value, path: &str, replaces: &dyn Fn(&str, &[Value]) -> bool, found: &mut Vec<ListAt>) {
     match patch {
-        Value::Array(items) if replaces(path, items) => found.push(path.into()),
-        Value::Object(members) if members.contains_key("$patch") => found.push(path.into()),
+        Value::Array(items) if replaces(path, items) => found.push(ListAt::certain(path)),
+        Value::Object(members) if members.contains_key("$patch") => found.push(ListAt::certain(path)),
         Value::Object(members) => {
             for (name, member) in members.iter().filter(|(name, _)| !name.starts_with('$')) {
                 replaced_lists(member, &pointer_to(path, name), replaces, found);
@@ -95,14 +95,14 @@ fn strategically_replaces(kind: &Kind, path: &str, items: &[Value]) -> bool {
     !is_merged || !inner.is_empty()
 }
 
-fn lists_under(operation: &Value, found: &mut Vec<String>) {
+fn lists_under(operation: &Value, found: &mut Vec<ListAt>) {
     for path in ["path", "from"].into_iter().filter_map(|name| operation[name].as_str()) {
         let steps: Vec<&str> = path.split('/').collect();
         let numbers = (0..steps.len()).filter(|at| steps[*at].parse::<usize>().is_ok());
-        found.extend(numbers.map(|at| steps[..at].join("/") + IF_A_LIST));
+        found.extend(numbers.map(|at| ListAt { pointer: steps[..at].join("/"), may_be_a_map: true }));
         let appends = steps.last() == Some(&"-");
         if !appends && operation["op"] != "test" && holds_anywhere(&operation["value"], &Value::is_array) {
-            found.push(path.into());
+            found.push(ListAt::certain(path));
         }
     }
 }
@@ -119,14 +119,14 @@ impl<H: Host> Writer<'_, H> {
         let send = |basis| async move { self.send_patch(patch, &basis).await };
         let patched = self.send_past_conflicts(basis, &stated, &reliance, send).await?;
         if let (Some(journal), Reliance::Lists(lists), false) = (self.journal, &reliance, self.options.dry_run) {
-            journal.wrote_lists(&self.address(), lists.iter().map(|list| list.trim_end_matches(IF_A_LIST)), &patched);
+            journal.wrote_lists(&self.address(), lists.iter().map(|list| list.pointer.as_str()), &patched);
         }
         Ok(patched)
     }
 
     pub(super) async fn send_patch(&self, patch: &PatchBody, basis: &Basis) -> Result<Arc<Record>> {
         let conditions = &basis.conditions;
-        let (verb, intent, body) = match patch {
+        let (verb, digest, body) = match patch {
             PatchBody::Merge(body) => (Verb::MergePatch, digest_ignoring_order(body), conditions.put_in(body.clone())),
             PatchBody::Strategic(body) => {
                 (Verb::StrategicPatch, digest_ignoring_order(body), conditions.put_in(body.clone()))
@@ -138,7 +138,7 @@ impl<H: Host> Writer<'_, H> {
                 (Verb::JsonPatch, digest_ignoring_order(&operations.clone().into()), body)
             }
         };
-        let result = self.send(Attempt { verb, body, conditions, basis: basis.record.as_ref(), intent }).await;
+        let result = self.send(Attempt { verb, body, conditions, before: basis.record.as_ref(), digest }).await;
         match result {
             Err(error) if verb == Verb::JsonPatch => Err(self.conflict_behind(error, conditions).await),
             result => result,
@@ -161,11 +161,11 @@ impl<H: Host> Writer<'_, H> {
         self.host.subscribe(&self.key);
         let mut object = address(object, self.kind, &self.key)?;
         let stated = Preconditions::take_from(&mut object);
-        let (object, intent) = (&object, digest_ignoring_order(&object));
+        let (object, digest) = (&object, digest_ignoring_order(&object));
         let basis = self.first_basis(&stated, &Reliance::Everything).await?;
         let send = |Basis { record, conditions }| async move {
             let body = conditions.put_in(object.clone());
-            self.send(Attempt { verb: Verb::Replace, body, conditions: &conditions, basis: record.as_ref(), intent })
+            self.send(Attempt { verb: Verb::Replace, body, conditions: &conditions, before: record.as_ref(), digest })
                 .await
         };
         self.send_past_conflicts(basis, &stated, &Reliance::Everything, send).await
@@ -176,11 +176,12 @@ impl<H: Host> Writer<'_, H> {
 mod tests {
     use super::*;
 
+    /// With a question mark if it may be a map.
     fn lists(patch: PatchBody) -> Vec<String> {
         let Reliance::Lists(lists) = patch.reliance(&Kind::namespaced("v1", "Pod", "pods")) else {
             panic!("a patch relies on lists alone")
         };
-        lists
+        lists.into_iter().map(|list| list.pointer + if list.may_be_a_map { "?" } else { "" }).collect()
     }
 
     #[test]
@@ -191,7 +192,7 @@ mod tests {
             json!({"op": "add", "path": "/spec/more/-", "value": [1]}),
             json!({"op": "add", "path": "/spec/whole", "value": {"list": []}}),
         ];
-        assert_eq!(lists(PatchBody::Json(operations)), ["/spec/items/-", "/spec/whole"]);
+        assert_eq!(lists(PatchBody::Json(operations)), ["/spec/items?", "/spec/whole"]);
         let pod = |container| json!({"spec": {"containers": [container], "tolerations": []}});
         assert_eq!(lists(PatchBody::Strategic(pod(json!({"name": "a", "env": []})))), ["/spec/tolerations"]);
         let replaced = lists(PatchBody::Strategic(pod(json!({"name": "a", "args": []}))));

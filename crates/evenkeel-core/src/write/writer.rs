@@ -48,9 +48,9 @@ pub(super) struct Attempt<'a> {
     pub body: serde_json::Value,
     pub conditions: &'a Preconditions,
     /// The state that the write starts from, as far as it is known.
-    pub basis: Option<&'a Arc<Record>>,
-    /// A digest of what is asked for, conditions aside.
-    pub intent: u64,
+    pub before: Option<&'a Arc<Record>>,
+    /// Of what is asked for, conditions aside.
+    pub digest: u64,
 }
 
 impl<H: Host> Writer<'_, H> {
@@ -95,7 +95,7 @@ impl<H: Host> Writer<'_, H> {
 
     /// Sends one request that returns the object, and takes in its response.
     pub(super) async fn send(&self, attempt: Attempt<'_>) -> Result<Arc<Record>> {
-        let Attempt { verb, body, conditions, basis, intent } = attempt;
+        let Attempt { verb, body, conditions, before, digest } = attempt;
         // A second create of one name is refused, and a second apply does no more than the first.
         let idempotent = matches!(verb, Verb::Create | Verb::Apply);
         let request = Outgoing { verb, body, repeatable: idempotent || conditions.version.is_some() };
@@ -123,14 +123,14 @@ impl<H: Host> Writer<'_, H> {
                         to: record.version.clone(),
                     });
                 }
-                if proven || basis.is_some_and(|basis| basis.version != record.version) {
-                    let (kind, is_status, before) = (self.kind.clone(), self.options.status, basis.cloned());
-                    report.effects.push(Effect { kind, is_status, intent, before, after: record.clone() });
+                if proven || before.is_some_and(|before| before.version != record.version) {
+                    let (kind, is_status, before) = (self.kind.clone(), self.options.status, before.cloned());
+                    report.effects.push(Effect { kind, is_status, digest, before, after: record.clone() });
                 }
             });
         }
         // Metadata alone would differ from the response in everything else.
-        if let Some(whole) = basis.filter(|_| !self.has_metadata_cache()) {
+        if let Some(whole) = before.filter(|_| !self.has_metadata_cache()) {
             self.host.changed(&self.key, &request, whole, &record);
         }
         let lesson = match gone {

@@ -6,8 +6,7 @@ use super::{
 };
 use crate::{
     cluster::feed::Peek,
-    model::{Call, Error, Freshness, Key, Kind, Object, Result},
-    wire::request::Shape,
+    model::{Call, Error, Freshness, Key, Kind, Object, Result, Shape},
 };
 use evenkeel_core::journal::Subject;
 use std::{marker::PhantomData, sync::Arc};

@@ -7,8 +7,7 @@ use super::{
 };
 use crate::{
     cluster::index::{AnyIndex, Index},
-    model::{Call, Error, Freshness, Kind, Labels, Object, Result},
-    wire::request::Shape,
+    model::{Call, Error, Freshness, Kind, Labels, Object, Result, Shape},
 };
 use std::{marker::PhantomData, sync::Arc};
 
@@ -80,9 +79,7 @@ impl<K: Object> List<K> {
         let (kind, shape) = (&*resolved.kind, Shape::of_object(K::metadata_api()));
         let Found { records, query } = selection.find(scope, &resolved, shape).await?;
         if let Some(run) = &scope.run {
-            records
-                .iter()
-                .for_each(|record| run.journal.read(scope.address(kind, &record.key), Some(record), K::metadata_api()));
+            records.iter().for_each(|record| run.journal.read(scope.address(kind, &record.key), Some(record), shape));
             if !selection.options.untracked {
                 run.journal.listed(kind, &query);
             }

@@ -5,10 +5,7 @@ use super::{
     scope::Scope,
     selection::Selection,
 };
-use crate::{
-    model::{Call, Error, Key, Kind, Object, Result, upstream::kube::core::DynamicObject},
-    wire::request::Shape,
-};
+use crate::model::{Call, Error, Key, Kind, Object, Result, Shape, upstream::kube::core::DynamicObject};
 use evenkeel_core::write::is_unwanted;
 use std::{marker::PhantomData, sync::Arc};
 

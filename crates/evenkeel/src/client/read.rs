@@ -6,10 +6,9 @@ use crate::{
         feed::Feed,
         server::{self, Fetch},
     },
-    model::{Error, ErrorKind, Freshness, Key, Kind, Object, Result},
-    wire::request::Shape,
+    model::{CacheSpec, Error, ErrorKind, Freshness, Key, Kind, Object, Result, Shape},
 };
-use evenkeel_core::object::Record;
+use evenkeel_core::{object::Record, reflector::Route};
 use std::sync::Arc;
 
 /// What `Get` and `List` share.
@@ -45,23 +44,11 @@ pub(super) fn not_cached(kind: &Kind, action: &str) -> Error {
     Error::new(ErrorKind::Undeclared, message)
 }
 
-/// Who answers a read of a cached kind in one namespace.
-pub(super) enum Route<'a> {
-    /// The feed, which asks the server if it must.
-    Through(&'a Feed),
-    /// The server, because the feed has not loaded. The feed must not go back behind that answer.
-    AheadOf(&'a Feed),
-    Server,
-}
-
 impl Scope {
-    pub(super) fn route<'a>(&self, used: &CacheUse, feed: &'a Feed, freshness: &Freshness) -> Result<Route<'a>> {
-        let may_ask = *freshness != Freshness::Cached || self.client.live_until_synced;
-        feed.read(|mirror| match mirror.has_loaded(used.watch.optional) {
-            true if mirror.store.is_distrusted() => Ok(Route::Server),
-            true => Ok(Route::Through(feed)),
-            false if may_ask => Ok(Route::AheadOf(feed)),
-            false => Err(mirror.health.not_synced(&used.cache.spec)),
+    pub(super) fn route(&self, used: &CacheUse, feed: &Feed, freshness: &Freshness) -> Result<Route> {
+        feed.read(|mirror| {
+            Route::of(mirror, freshness, used.watch.optional, self.client.live_until_synced)
+                .ok_or_else(|| mirror.health.not_synced(&used.cache.spec))
         })
     }
 
@@ -73,30 +60,38 @@ impl Scope {
         freshness: &Freshness,
         shape: Shape,
     ) -> Result<Option<Arc<Record>>> {
-        let fetch = |freshness| Fetch { freshness, shape, ..Fetch::latest(kind, key) }.from(self.transport());
-        let Some(used) = self.client.cache_of(kind) else { return fetch(freshness).await };
-        let route = match used.cache.covering_feed(key.namespace()) {
-            Ok(feed) => self.route(used, feed, freshness)?,
+        let Some(used) = self.client.cache_of(kind) else {
+            return Fetch { freshness, shape, ..Fetch::latest(kind, key) }.from(self.transport()).await;
+        };
+        let feed = match used.cache.covering_feed(key.namespace()) {
+            Ok(feed) => feed,
             Err(error) if *freshness == Freshness::Cached => return Err(error),
-            Err(_) => Route::Server,
+            Err(_) => return self.read_live(&used.cache.spec, key, freshness, shape).await,
         };
-        let freshness = match route {
-            Route::Through(feed) => return feed.get(key, freshness, shape).await,
-            // With no store to hold them against, only consistent answers never go backwards.
-            Route::AheadOf(_) => &Freshness::Latest,
-            Route::Server if used.cache.spec.covers(key.namespace()) => &Freshness::Latest,
-            Route::Server => freshness,
-        };
-        let found = if used.cache.spec.is_selective() {
-            let mut spec = used.cache.spec.in_namespace(key.namespace());
-            spec.metadata_only = shape == Shape::Metadata;
-            server::list_name(self.transport(), &spec, key, freshness).await?.records.pop()
-        } else {
-            fetch(freshness).await?
-        };
-        if let Route::AheadOf(feed) = route {
+        let route = self.route(used, feed, freshness)?;
+        if route == Route::Through {
+            return feed.reader().get(key, freshness, shape).await;
+        }
+        // With no store to hold them against, only consistent answers never go backwards.
+        let found = self.read_live(&used.cache.spec, key, &Freshness::Latest, shape).await?;
+        if route == Route::Ahead {
             feed.update(|mirror| mirror.store.doubt(key, found.as_ref().map(|record| &record.version)));
         }
         Ok(found)
+    }
+
+    /// From the server, under a cache's selectors.
+    async fn read_live(
+        &self,
+        cache: &CacheSpec,
+        key: &Key,
+        freshness: &Freshness,
+        shape: Shape,
+    ) -> Result<Option<Arc<Record>>> {
+        if !cache.is_selective() {
+            return Fetch { freshness, shape, ..Fetch::latest(&cache.kind, key) }.from(self.transport()).await;
+        }
+        let spec = CacheSpec { metadata_only: shape == Shape::Metadata, ..cache.in_namespace(key.namespace()) };
+        Ok(server::list_name(self.transport(), &spec, key, freshness).await?.records.pop())
     }
 }

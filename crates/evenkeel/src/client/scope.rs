@@ -5,8 +5,8 @@ use super::{
 use crate::{
     cluster::Cache,
     env::{Act, Happening, Phase},
-    model::{Address, Key, Kind, Object, Result, kind::type_name},
-    wire::{request::Shape, transport::Transport},
+    model::{Address, Key, Kind, Object, Result, Shape, kind::type_name},
+    wire::transport::Transport,
 };
 use evenkeel_core::{
     journal::{Interest, Subject},
@@ -80,7 +80,7 @@ impl Scope {
     /// Notes what a run's code is shown.
     pub fn show(&self, kind: &Kind, key: &Key, record: Option<&Arc<Record>>, shape: Shape, subscribed: bool) {
         if let Some(run) = &self.run {
-            run.journal.read(self.address(kind, key), record, shape == Shape::Metadata);
+            run.journal.read(self.address(kind, key), record, shape);
             self.emit(Act::Got { kind, key, found: record.is_some(), subscribed });
         }
     }

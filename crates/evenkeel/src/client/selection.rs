@@ -1,19 +1,19 @@
 //! Finding the records of a list, in the cache or on the server.
 
 use super::{
-    read::{ReadOptions, Route},
+    read::ReadOptions,
     scope::{Resolved, Scope},
     state::CacheUse,
 };
 use crate::{
     cluster::{Cache, index::AnyIndex, server, watch::check_namespace},
     env::Act,
-    model::{CacheSpec, Error, ErrorKind, Freshness, Labels, Result, Selector},
-    wire::request::Shape,
+    model::{CacheSpec, Error, ErrorKind, Freshness, Labels, Result, Selector, Shape},
 };
 use evenkeel_core::{
     journal::Subject,
     object::Record,
+    reflector::Route,
     store::{Lookup, Query},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -86,28 +86,28 @@ impl Selection {
         for feed in used.cache.feeds(query.namespace.as_deref()) {
             let spec_here = || spec.in_namespace(query.namespace.as_deref().or(feed.spec.namespace()));
             let mut found = match scope.route(used, feed, freshness)? {
-                Route::Through(feed) if feed.is_fresh(freshness, None) => {
-                    let cached = feed.list(query).await?;
+                Route::Through if feed.reader().is_fresh(freshness, None) => {
+                    let cached = feed.reader().list(query).await?;
                     let lacks_bodies = feed.spec.metadata_only && !spec.metadata_only;
                     if lacks_bodies { with_bodies(&used.cache, cached, query).await? } else { cached }
                 }
-                Route::Through(feed) => {
+                Route::Through => {
                     // The feed takes in what is news, so it must come as the feed keeps it.
                     let spec =
                         CacheSpec { metadata_only: spec.metadata_only && feed.spec.metadata_only, ..spec_here() };
-                    let live = feed.list_live(query, &spec, freshness).await?;
+                    let live = feed.reader().list_live(query, &spec, freshness).await?;
                     if let Some(run) = scope.run.as_ref().filter(|_| live.is_passed && !self.options.untracked) {
                         run.journal.report(|report| report.saw_passed = true);
                     }
                     live.records
                 }
-                Route::AheadOf(feed) => {
+                Route::Ahead => {
                     let listed = server::list(scope.transport(), &spec_here(), freshness).await?;
                     let shown = Query { lookups: Vec::new(), ..query.clone() };
                     feed.update(|mirror| mirror.shown_early(shown, &listed.version, &listed.records));
                     listed.matching(query)
                 }
-                Route::Server => server::list(scope.transport(), &spec_here(), freshness).await?.matching(query),
+                Route::Around => server::list(scope.transport(), &spec_here(), freshness).await?.matching(query),
             };
             if records.is_empty() {
                 records = found;
@@ -150,8 +150,9 @@ impl Selection {
 }
 
 async fn with_bodies(cache: &Cache, records: Vec<Arc<Record>>, query: &Query) -> Result<Vec<Arc<Record>>> {
-    let fetch =
-        |record: Arc<Record>| async move { cache.covering_feed(record.key.namespace())?.body(&record.key).await };
+    let fetch = |record: Arc<Record>| async move {
+        cache.covering_feed(record.key.namespace())?.reader().body(&record.key).await
+    };
     let bodies: Vec<_> = stream::iter(records).map(fetch).buffered(FETCHES).try_collect().await?;
     // A body may be newer than the metadata that selected it.
     Ok(bodies.into_iter().flatten().filter(|body| query.matches(body)).collect())

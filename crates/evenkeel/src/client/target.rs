@@ -1,19 +1,16 @@
 //! One object that is about to be written, and the host that carries the core writer's messages for it.
 
-use super::{read::Route, run::Permission, scope::Scope, state::check_manager};
+use super::{run::Permission, scope::Scope, state::check_manager};
 use crate::{
     cluster::{feed::Feed, server::Fetch},
     env::{self, Act},
-    model::{FeedId, Freshness, Key, Kind, Object, Result},
-    wire::{
-        request::{Request, Shape},
-        transport::Repeat,
-    },
+    model::{FeedId, Freshness, Key, Kind, Object, Result, Shape},
+    wire::{request::Request, transport::Repeat},
 };
 use evenkeel_core::{
     journal::Subject,
     object::Record,
-    reflector::Lesson,
+    reflector::{Lesson, Route},
     store::Mark,
     write::{Cached, Host, Notes, Outgoing, Sent, WriteOptions, Writer},
 };
@@ -78,10 +75,8 @@ impl Target {
     /// The writer's own feed of the object, if that can answer for it.
     fn feed(&self) -> Option<&Feed> {
         let used = self.scope.client.cache_of(&self.kind)?;
-        match self.scope.route(used, used.cache.feed(self.key.namespace())?, &Freshness::Latest) {
-            Ok(Route::Through(feed)) => Some(feed),
-            _ => None,
-        }
+        let feed = used.cache.feed(self.key.namespace())?;
+        (self.scope.route(used, feed, &Freshness::Latest).ok()? == Route::Through).then_some(feed)
     }
 
     /// The writer's own feeds of the object, at any API version.
@@ -120,7 +115,7 @@ impl Host for Target {
 
     async fn live(&self, key: &Key) -> Result<Option<Arc<Record>>> {
         match self.feed() {
-            Some(feed) => feed.fetch(key, &Freshness::Latest, Shape::Whole).await,
+            Some(feed) => feed.reader().fetch(key, &Freshness::Latest, Shape::Whole).await,
             None => {
                 let fetch = Fetch::latest(&self.kind, key);
                 Fetch { repeat: self.repeat.unwrap_or(fetch.repeat), ..fetch }.from(self.scope.transport()).await
@@ -130,7 +125,7 @@ impl Host for Target {
 
     async fn catch_up(&self, key: &Key) {
         if let Some(feed) = self.feed() {
-            let _ = feed.fetch(key, &Freshness::Latest, Shape::Metadata).await;
+            let _ = feed.reader().fetch(key, &Freshness::Latest, Shape::Metadata).await;
         }
     }
 
@@ -160,14 +155,15 @@ impl Host for Target {
         for feed in self.scope.client.connection.feeds_of(&self.kind, key.namespace()) {
             // A feed that has started since the request knew nothing before it.
             let mark = marks.iter().find(|(id, _)| *id == feed.id).map(|(_, mark)| *mark).unwrap_or_default();
-            passed |= feed.learn(&mark, &self.kind, key, lesson) && self.own_feeds().any(|own| own.id == feed.id);
+            passed |=
+                feed.reader().learn(&mark, &self.kind, key, lesson) && self.own_feeds().any(|own| own.id == feed.id);
         }
         passed
     }
 
     async fn settle(&self, key: &Key) {
         for feed in self.own_feeds() {
-            let _ = feed.settle(key).await;
+            let _ = feed.reader().settle(key).await;
         }
     }
 

@@ -3,10 +3,9 @@ use crate::{
     cluster::waiter::Waiter,
     env::{self, Happening, timeout},
     model::{
-        Call, Error, ErrorKind, Freshness, Key, Kind, Object, Result,
+        Call, Error, ErrorKind, Freshness, Key, Kind, Object, Result, Shape,
         backoff::{FOREVER, PERSISTENT},
     },
-    wire::request::Shape,
 };
 use evenkeel_core::reflector::Mirror;
 use std::{sync::Arc, time::Duration};

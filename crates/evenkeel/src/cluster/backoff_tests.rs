@@ -3,47 +3,32 @@
 use crate::{
     Client, Watch, env,
     model::upstream::{api::core::v1::ConfigMap, jiff::Timestamp, kube::Config},
-    simulation::{Body, Http, Simulation, Unanswered},
+    simulation::Simulation,
+    wire::mock::{Mock, response},
 };
-use bytes::Bytes;
-use futures_util::{FutureExt, future::BoxFuture};
-use http_body_util::{BodyExt, Full};
 use parking_lot::Mutex;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
-
-struct Mock {
-    answer: fn(&str) -> (u16, &'static str),
-    log: Mutex<Vec<(String, Instant)>>,
-}
-
-impl Http for Mock {
-    fn send(&self, request: http::Request<Bytes>) -> BoxFuture<'static, Result<http::Response<Body>, Unanswered>> {
-        let (code, body) = (self.answer)(&request.uri().to_string());
-        self.log.lock().push((request.uri().to_string(), env::now()));
-        let body = Full::from(body).map_err(Into::into).boxed_unsync();
-        std::future::ready(Ok(http::Response::builder().status(code).body(body).unwrap())).boxed()
-    }
-
-    fn renew_credentials(&self) -> BoxFuture<'_, Result<(), String>> {
-        std::future::ready(Ok(())).boxed()
-    }
-}
 
 /// When each of 50 watches listed, in seconds, in two minutes against a server that gives `answer` to each request.
 async fn list_times(answer: fn(&str) -> (u16, &'static str)) -> Vec<Vec<f64>> {
-    let (start, mock) = (env::now(), Arc::new(Mock { answer, log: Mutex::default() }));
-    let network = mock.clone();
+    let (start, log) = (env::now(), Arc::new(Mutex::new(Vec::new())));
+    let heard = log.clone();
+    let network = Arc::new(Mock(move |uri: &http::Uri| {
+        heard.lock().push((uri.to_string(), env::now()));
+        let (code, body) = answer(&uri.to_string());
+        response(code, body)
+    }));
     let _simulation = Simulation::enter(1, Timestamp::UNIX_EPOCH, move |_| network.clone());
     let watch = Watch::<ConfigMap>::new().namespaces((0..50).map(|n| format!("n{n}")));
     let client = Client::builder("test").config(Config::new("http://mock".parse().unwrap())).cache(watch);
     client.cache_sync_timeout(Duration::from_secs(120)).connect().await.unwrap_err();
 
     let mut times = BTreeMap::<String, Vec<f64>>::new();
-    for (line, at) in mock.log.lock().drain(..).filter(|(line, _)| line.contains("limit=500")) {
+    for (line, at) in log.lock().drain(..).filter(|(line, _)| line.contains("limit=500")) {
         times.entry(line).or_default().push((at - start).as_secs_f64());
     }
     assert_eq!(times.len(), 50);

@@ -4,7 +4,7 @@ use super::server::Fetch;
 use crate::{
     env,
     model::{
-        Error, ErrorKind, HashMap, Key, Kind, Result,
+        Error, ErrorKind, HashMap, Key, Kind, Result, Shape,
         key::check_segment,
         kind::split_api_version,
         upstream::{
@@ -13,7 +13,7 @@ use crate::{
         },
     },
     wire::{
-        request::{Request, Shape},
+        request::Request,
         transport::{Repeat, Transport},
     },
 };

@@ -3,11 +3,11 @@
 use super::{discovery, feed::Feed, intake::Intake};
 use crate::{
     env::{self, Happening},
-    model::{Error, ErrorKind, Freshness, Result, backoff::FOREVER, panic::contain_async},
+    model::{Error, ErrorKind, Freshness, Result, Shape, backoff::FOREVER, panic::contain_async},
     wire::{
         events::{EventType, Events},
         pages,
-        request::{Request, Shape},
+        request::Request,
         stream::Stream,
     },
 };

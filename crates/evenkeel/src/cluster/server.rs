@@ -1,16 +1,16 @@
 //! Reads from the server, past every cache.
 
 use crate::{
-    model::{CacheSpec, ErrorKind, Freshness, Key, Kind, Result, Version, backoff::Retries},
+    model::{CacheSpec, ErrorKind, Freshness, Key, Kind, Result, Shape, backoff::Retries},
     wire::{
         pages,
-        request::{Request, Shape},
+        request::Request,
         transport::{Repeat, Transport},
     },
 };
 use evenkeel_core::{
     object::{Record, malformed},
-    store::Query,
+    reflector::Listed,
 };
 use std::sync::Arc;
 
@@ -42,19 +42,6 @@ impl<'a> Fetch<'a> {
             Ok(record) if record.key.name().is_empty() => Err(malformed("it is not an object").during(request)),
             record => record.map(Some).map_err(|error| error.during(request)),
         }
-    }
-}
-
-pub(crate) struct Listed {
-    pub records: Vec<Arc<Record>>,
-    pub version: Version,
-}
-
-impl Listed {
-    /// The server knows nothing of indexes.
-    pub fn matching(mut self, query: &Query) -> Vec<Arc<Record>> {
-        self.records.retain(|record| query.matches(record));
-        self.records
     }
 }
 

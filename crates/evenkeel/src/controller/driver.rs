@@ -9,8 +9,7 @@ use super::{
 use crate::{
     cluster::server::Fetch,
     env::{self, Happening, Phase},
-    model::{Error, Key, Result, panic::contain},
-    wire::request::Shape,
+    model::{Error, Key, Result, Shape, panic::contain},
 };
 use evenkeel_core::{
     object::Record,

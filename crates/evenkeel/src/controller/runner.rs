@@ -17,17 +17,16 @@ use crate::{
     cluster::{Cache, Connection},
     env::{self, Happening, Phase},
     model::{
-        CacheSpec, Error, ErrorKind, Freshness, Key, Result,
+        CacheSpec, ErrorKind, Freshness, Key, Result, Shape,
         panic::{contain, contain_async},
     },
-    wire::request::Shape,
 };
 use evenkeel_core::{
     election::Fence,
     journal::{Interest, Report},
     object::Record,
     recorder::Event,
-    scheduler::Ending,
+    scheduler::{Circumstances, Ending},
     write::{Cleanups, Duty, Host},
 };
 use parking_lot::Mutex;
@@ -117,11 +116,10 @@ impl Runner {
         // The user's values are dropped in here too, which may panic.
         let result = contain_async(self.call_user(&cx)).await.unwrap_or_else(|panic| Err(Failed::panicked(&panic)));
         cx.run.end().await;
-        let result = match (self.tidy_up(&cx, result.is_ok()).await, result) {
-            (Err(error), Ok(_) | Err(Failed { ending: Ending::Terminal, .. })) => {
-                Err(self.report(&cx, Failed::new(error.into())))
-            }
-            (_, result) => result,
+        let is_retried = result.as_ref().is_err_and(|failed| failed.ending.is_retried());
+        let result = match self.tidy_up(&cx, result.is_ok()).await {
+            Err(error) if !is_retried => Err(self.report(&cx, Failed::new(error.into()))),
+            _ => result,
         };
         Finished { result, report: cx.run.journal.close() }
     }
@@ -143,7 +141,7 @@ impl Runner {
         let Err(also) = self.guard(on_failure).await else { return Err(failed) };
         self.emit(cx.run.key(), Phase::Failed { code: "`on_failure`", message: &also.message });
         // Even a terminal failure must come again, or it would never be reported.
-        Err(if failed.ending == Ending::Terminal { also } else { failed })
+        Err(if failed.ending.is_retried() { failed } else { also })
     }
 
     /// Calls the user's code within the timeout, and contains its panic.
@@ -162,20 +160,19 @@ impl Runner {
 
     /// Logs a failure and records its Event, unless the run was only overtaken.
     fn report(&self, cx: &AnyContext, failed: Failed) -> Failed {
-        if matches!(failed.ending, Ending::Failed { .. } | Ending::Terminal) && self.was_overtaken(cx, &failed) {
-            return Failed { ending: Ending::Overtaken, ..failed };
+        let last_conflict = cx.run.journal.report(|report| report.conflict.take());
+        let ending = failed.ending.given(&Circumstances {
+            error: failed.failure.error().downcast_ref(),
+            message: &failed.message,
+            last_conflict: last_conflict.as_ref(),
+            primary_is_gone: self.primary(cx.run.key()).is_none(),
+            fence_is_closed: self.client.0.check_fence().is_err(),
+        });
+        if ending.is_failure() {
+            self.emit(cx.run.key(), Phase::Failed { code: "the run", message: &failed.message });
+            cx.event(&Event::warning("ReconcileFailed", &failed.message));
         }
-        self.emit(cx.run.key(), Phase::Failed { code: "the run", message: &failed.message });
-        cx.event(&Event::warning("ReconcileFailed", &failed.message));
-        failed
-    }
-
-    fn was_overtaken(&self, cx: &AnyContext, failed: &Failed) -> bool {
-        let by_type = failed.failure.error().downcast_ref().is_some_and(Error::is_stale);
-        // A wrapper such as `anyhow`, or a `format!`, erases the type and keeps only the text.
-        let conflict = cx.run.journal.report(|report| report.conflict.take());
-        let by_text = conflict.is_some_and(|conflict| failed.message.contains(&conflict.to_string()));
-        by_type || by_text || self.primary(cx.run.key()).is_none() || self.client.0.check_fence().is_err()
+        Failed { ending, ..failed }
     }
 
     fn target(&self, cx: &AnyContext) -> Target {

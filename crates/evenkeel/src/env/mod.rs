@@ -16,10 +16,7 @@ pub(crate) use {
     signal::{Hearer, Signal},
     telemetry::Telemetry,
     tokio::time::{sleep, timeout},
-    world::{
-        enter_simulation, host_name, leave_simulation, next_id, now, random, salt_hashes, spawn, spawn_thread,
-        timeout_at, wall_clock,
-    },
+    world::{World, enter, host_name, next_id, now, random, salt_hashes, spawn, spawn_thread, timeout_at, wall_clock},
 };
 #[cfg(feature = "servers")]
 pub(crate) use {

@@ -11,7 +11,8 @@ use tokio::{task::JoinHandle, time::Timeout};
 use tracing::{Dispatch, dispatcher, subscriber::NoSubscriber};
 
 /// Virtual time is tokio's, when it is paused. The rest is here.
-struct Simulation {
+pub(crate) struct World {
+    seed: u64,
     random: fastrand::Rng,
     ids: u64,
     began: Instant,
@@ -19,20 +20,22 @@ struct Simulation {
 }
 
 thread_local! {
-    static SIMULATION: RefCell<Option<Simulation>> = const { RefCell::new(None) };
+    static SIMULATION: RefCell<Option<World>> = const { RefCell::new(None) };
 }
 
-pub(crate) fn enter_simulation(seed: u64, time: Timestamp) {
-    hash::salt_thread(Some(seed));
-    SIMULATION.set(Some(Simulation { random: fastrand::Rng::with_seed(seed), ids: 0, began: now(), began_at: time }));
+impl World {
+    pub fn new(seed: u64, time: Timestamp) -> Self {
+        Self { seed, random: fastrand::Rng::with_seed(seed), ids: 0, began: now(), began_at: time }
+    }
 }
 
-pub(crate) fn leave_simulation() {
-    hash::salt_thread(None);
-    SIMULATION.set(None);
+/// Puts this thread in a simulated world, or with `None` in the real one. Returns the one that it was in.
+pub(crate) fn enter(world: Option<World>) -> Option<World> {
+    hash::salt_thread(world.as_ref().map(|world| world.seed));
+    SIMULATION.replace(world)
 }
 
-fn simulated<T>(read: impl FnOnce(&mut Simulation) -> T) -> Option<T> {
+fn simulated<T>(read: impl FnOnce(&mut World) -> T) -> Option<T> {
     SIMULATION.with_borrow_mut(|simulation| simulation.as_mut().map(read))
 }
 
@@ -70,7 +73,7 @@ pub(crate) fn salt_hashes() {
 /// A number that this process never gives out again.
 pub(crate) fn next_id() -> u64 {
     static IDS: AtomicU64 = AtomicU64::new(0);
-    let next = |it: &mut Simulation| {
+    let next = |it: &mut World| {
         it.ids += 1;
         it.ids
     };

@@ -10,11 +10,11 @@ use crate::{
         jiff::Timestamp,
         kube::Config,
     },
-    simulation::{Body, Http, Simulation, Unanswered},
+    simulation::{Body, Simulation},
+    wire::mock::{Mock, response},
 };
-use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
-use http_body_util::{BodyExt, Full, StreamBody};
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
 use parking_lot::Mutex;
 use std::{
     sync::{Arc, Weak},
@@ -26,9 +26,9 @@ const ONE_OBJECT: &str = r#"{"metadata":{"resourceVersion":"5"},
 
 /// Each watch's body holds its path alive.
 #[derive(Default)]
-struct Mock(Mutex<Vec<Weak<str>>>);
+struct Server(Mutex<Vec<Weak<str>>>);
 
-impl Mock {
+impl Server {
     async fn open_watches(&self) -> Vec<String> {
         // Virtual time moves only once every task waits.
         env::sleep(Duration::from_secs(5)).await;
@@ -36,22 +36,14 @@ impl Mock {
         open.sort();
         open
     }
-}
 
-impl Http for Mock {
-    fn send(&self, request: http::Request<Bytes>) -> BoxFuture<'static, Result<http::Response<Body>, Unanswered>> {
-        let body = if request.uri().to_string().contains("watch=true") {
-            let path: Arc<str> = request.uri().path().into();
-            self.0.lock().push(Arc::downgrade(&path));
-            StreamBody::new(stream::pending().inspect(move |_| drop(path.clone()))).boxed_unsync()
-        } else {
-            Full::from(ONE_OBJECT).map_err(Into::into).boxed_unsync()
-        };
-        std::future::ready(Ok(http::Response::new(body))).boxed()
-    }
-
-    fn renew_credentials(&self) -> BoxFuture<'_, Result<(), String>> {
-        std::future::ready(Ok(())).boxed()
+    fn answer(&self, uri: &http::Uri) -> http::Response<Body> {
+        if !uri.to_string().contains("watch=true") {
+            return response(200, ONE_OBJECT);
+        }
+        let path: Arc<str> = uri.path().into();
+        self.0.lock().push(Arc::downgrade(&path));
+        http::Response::new(StreamBody::new(stream::pending().inspect(move |_| drop(path.clone()))).boxed_unsync())
     }
 }
 
@@ -66,8 +58,9 @@ fn ticking(name: &'static str, runs: &Arc<Mutex<Vec<&'static str>>>) -> Controll
 
 #[tokio::test(start_paused = true)]
 async fn a_controller_stops_alone_and_a_watch_stops_with_its_last_user() {
-    let (mock, runs) = (Arc::new(Mock::default()), Arc::default());
-    let network = mock.clone();
+    let (server, runs) = (Arc::new(Server::default()), Arc::default());
+    let asked = server.clone();
+    let network = Arc::new(Mock(move |uri: &http::Uri| asked.answer(uri)));
     let _simulation = Simulation::enter(1, Timestamp::UNIX_EPOCH, move |_| network.clone());
     let who_runs = async || {
         take_names(&runs);
@@ -80,20 +73,20 @@ async fn a_controller_stops_alone_and_a_watch_stops_with_its_last_user() {
     let options = Options::default().config(Config::new("http://mock".parse().unwrap()));
     let mut supervisor = launch(operator, options.clone()).await.unwrap().supervisor;
     supervisor.prepared.cancel();
-    assert_eq!(mock.open_watches().await, ["/api/v1/configmaps", "/api/v1/secrets"]);
+    assert_eq!(server.open_watches().await, ["/api/v1/configmaps", "/api/v1/secrets"]);
     assert_eq!(who_runs().await, ["first", "second"]);
 
     supervisor.stop_controller("first");
-    assert_eq!(mock.open_watches().await, ["/api/v1/configmaps"]);
+    assert_eq!(server.open_watches().await, ["/api/v1/configmaps"]);
     assert_eq!(who_runs().await, ["second"]);
 
     supervisor.stop_controller("second");
-    assert!(mock.open_watches().await.is_empty());
+    assert!(server.open_watches().await.is_empty());
 
     let late = Operator::new("test").controller(ticking("late", &runs));
     let late: Vec<CheckedController> = super::checked::CheckedOperator::new(late, &options).unwrap().controllers;
     late.into_iter().for_each(|controller| supervisor.start_controller(controller).unwrap());
-    assert_eq!(mock.open_watches().await, ["/api/v1/configmaps"]);
+    assert_eq!(server.open_watches().await, ["/api/v1/configmaps"]);
     assert_eq!(who_runs().await, ["late"]);
 }
 

@@ -11,6 +11,8 @@ mod fuzzing;
 pub(crate) mod http;
 pub(crate) mod kube_client;
 pub(crate) mod link;
+#[cfg(test)]
+pub(crate) mod mock;
 pub(crate) mod pages;
 mod plugin;
 mod pool;

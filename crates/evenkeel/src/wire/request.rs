@@ -1,7 +1,7 @@
 //! Building requests. Every piece of a URL is escaped here, so no text can reach another URL.
 
 use super::yaml::to_yaml;
-use crate::model::{CacheSpec, Error, Freshness, Key, Kind, Result};
+use crate::model::{CacheSpec, Error, Freshness, Key, Kind, Result, Shape};
 use bytes::Bytes;
 use evenkeel_core::write::{Outgoing, Verb, WriteOptions};
 use http::{Method, header};
@@ -194,32 +194,6 @@ impl Request {
             body = bytes.clone();
         }
         request.body(body).map_err(|error| Error::invalid(format!("{error}; shorten the selector")).during(self))
-    }
-}
-
-/// A list needs another metadata type than a get or a watch, and the wrong one fails in silence.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Shape {
-    Whole,
-    Metadata,
-    MetadataList,
-}
-
-impl Shape {
-    fn parameters(self) -> &'static str {
-        match self {
-            Self::Whole => "",
-            Self::Metadata => ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
-            Self::MetadataList => ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
-        }
-    }
-
-    pub fn of_object(metadata_only: bool) -> Self {
-        if metadata_only { Self::Metadata } else { Self::Whole }
-    }
-
-    pub fn of_list(metadata_only: bool) -> Self {
-        if metadata_only { Self::MetadataList } else { Self::Whole }
     }
 }
 

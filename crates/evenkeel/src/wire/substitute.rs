@@ -14,8 +14,9 @@ thread_local! {
     static NETWORK: RefCell<Option<Network>> = const { RefCell::new(None) };
 }
 
-pub(crate) fn substitute(network: Option<Network>) {
-    NETWORK.set(network);
+/// Returns the one that was in place.
+pub(crate) fn substitute(network: Option<Network>) -> Option<Network> {
+    NETWORK.replace(network)
 }
 
 pub(super) async fn connect(source: ConfigSource) -> Result<Link> {

@@ -276,6 +276,20 @@ async fn a_read_of_metadata_does_not_count_as_having_seen_a_list_change() {
 }
 
 #[tokio::test]
+async fn a_read_of_metadata_does_not_hide_a_change_to_a_list_that_the_run_has_made() {
+    let rig = Rig::with_gadgets().await;
+    let mut puppet = Puppet::start(&rig, &["a"], |it| it.reads::<Gadget>().writes::<Gadget>()).await;
+    let run = puppet.next("a").await;
+    run.create(with_tolerations(&rig, "g", keyed(&["x"]))).await.unwrap();
+    rig.other_patches::<Gadget>("g", json!({"spec": {"tolerations": keyed(&["theirs", "x"])}})).await;
+    rig.until_caught_up::<Gadget>(run.client(), "g").await;
+    run.list::<PartialObjectMeta<Gadget>>().await.unwrap();
+    let remove_first = Patch::json(json!([{"op": "remove", "path": "/spec/tolerations/0"}]));
+    let result = outcome(run.patch::<Gadget>("g", remove_first).await);
+    assert_eq!((result, stored_tolerations(&rig, "g").await), (CONFLICT, keyed(&["theirs", "x"])));
+}
+
+#[tokio::test]
 async fn a_list_that_only_the_run_itself_has_changed_is_no_conflict() {
     let rig = Rig::with_gadgets().await;
     let (_puppet, run) = having_read_a_gadget(&rig).await;

@@ -52,6 +52,9 @@ pub fn live(seed: u64, tells_story: bool) -> Outcome {
     let mut world = World::new(stage.clone(), random.fork());
     let at_rest = (0..STORMS).try_for_each(|_| {
         storm(&mut world, &stage, &mut random);
+        calm(&mut world, &stage)?;
+        // One change by itself, which no other wake-up can stand in for.
+        world.meddle(random.pick(&stage.plan.meddlings));
         calm(&mut world, &stage)
     });
     let history = &mut *stage.history.lock();

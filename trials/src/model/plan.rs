@@ -40,26 +40,29 @@ pub struct Caching {
     pub is_selective: bool,
     pub is_metadata_only: bool,
     pub first_list_may_lag: bool,
+    pub is_by_namespace: bool,
+    pub is_optional: bool,
 }
 
 /// Declares an enum without data, and `ALL` of its variants.
 macro_rules! choices {
     ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident,)* }) => {
         $(#[$about])*
-        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum $name { $($(#[$doc])* $variant,)* }
 
         impl $name {
-            const ALL: &[Self] = &[$(Self::$variant,)*];
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
         }
     };
 }
 
 choices! {
-    /// What a reconciler can do.
+    /// What a reconciler can do, in the order in which many do it.
     CallSort {
         Get,
         List,
+        SetStatus,
         Create,
         CreateGenerated,
         Apply,
@@ -73,7 +76,6 @@ choices! {
         Replace,
         Delete,
         Prune,
-        SetStatus,
         SetStatusField,
         Event,
         Wait,
@@ -90,6 +92,13 @@ choices! {
         ByColor,
         ByIndex,
         Owned,
+        AllNamespaces,
+        ManagedFields,
+        SkipUndecodable,
+        /// A get through `PartialObjectMeta`.
+        Metadata,
+        OtherManager,
+        ByUid,
         Locked,
         DryRun,
         Unforced,
@@ -161,6 +170,13 @@ choices! {
     }
 }
 
+const READS: &[CallSort] = &[CallSort::Get, CallSort::List];
+// What real operators and their users do most is drawn more often.
+const USUAL_CALLS: &[CallSort] =
+    &[CallSort::Create, CallSort::Apply, CallSort::Own, CallSort::Delete, CallSort::SetStatus];
+const USUAL_MANNERS: &[Manner] = &[Manner::Steady, Manner::Held, Manner::Latest, Manner::Locked];
+const USUAL_MEDDLINGS: &[Meddling] = &[Meddling::SetValue, Meddling::DeleteUnit, Meddling::Delete, Meddling::Release];
+
 impl Plan {
     pub fn draw(random: &mut Rng) -> Self {
         let (is_elected, is_cached) = (random.one_in(4), !random.one_in(10));
@@ -180,6 +196,8 @@ impl Plan {
                 is_selective: is_cached && random.one_in(4),
                 is_metadata_only: is_cached && random.one_in(5),
                 first_list_may_lag: is_cached && random.one_in(4),
+                is_by_namespace: random.one_in(5),
+                is_optional: random.one_in(5),
             },
             units: ["u1", "u2", "u3"][..random.pick(&[1, 1, 2, 3])].into(),
             resources: random.pick(&[
@@ -188,10 +206,14 @@ impl Plan {
                 vec![Resource::Racks, Resource::ConfigMaps],
             ]),
             names: ["a", "b", "c"][..random.pick(&[1, 1, 2, 3])].into(),
-            calls: [random.some(1, 1, &[CallSort::Get, CallSort::List]), random.some(1, 4 * breadth, CallSort::ALL)]
-                .concat(),
-            manners: random.some(0, 5 * breadth, Manner::ALL),
-            meddlings: random.some(2, 5 * breadth, Meddling::ALL),
+            calls: [
+                random.some(1, 1, READS),
+                random.some(0, 3, USUAL_CALLS),
+                random.some(1, 3 * breadth, CallSort::ALL),
+            ]
+            .concat(),
+            manners: [random.some(0, 2, USUAL_MANNERS), random.some(0, 4 * breadth, Manner::ALL)].concat(),
+            meddlings: [random.some(0, 2, USUAL_MEDDLINGS), random.some(2, 4 * breadth, Meddling::ALL)].concat(),
             mishaps: random.some(0, 2 * breadth, Mishap::ALL),
             mishap_odds: random.pick(&[3, 8, 30]),
             upsets,

@@ -40,7 +40,12 @@ pub enum Ending {
 
 impl Script {
     pub fn draw(plan: &Plan, random: &mut Rng) -> Self {
-        let steps = (0..random.usize(1..=5)).map(|_| Step::draw(plan, random)).collect();
+        let mut steps: Vec<_> = (0..random.usize(1..=5)).map(|_| Step::draw(plan, random)).collect();
+        if random.bool() {
+            steps.sort_by_key(|step| step.sort);
+            // And a last look at what it has done.
+            steps.extend(steps.first().filter(|step| step.is_read() && random.bool()).cloned());
+        }
         let ending = match random.u8(..30) {
             0..3 => Ending::Again(random.span(Duration::from_secs(2))),
             3 => random.pick(&[Ending::Failure, Ending::Terminal, Ending::Panic, Ending::Hang]),
@@ -101,7 +106,10 @@ fn suits(manner: Manner, sort: CallSort, plan: &Plan) -> bool {
     let is_patch = matches!(sort, MergePatch | SetSlots | RemoveFirstSlot | AppendSlot);
     match manner {
         Manner::Latest | Manner::Any | Manner::AtLeast | Manner::Untracked => matches!(sort, Get | List),
-        Manner::ByColor | Manner::Owned => sort == List,
+        Manner::ByColor | Manner::Owned | Manner::AllNamespaces | Manner::SkipUndecodable => sort == List,
+        Manner::ManagedFields => matches!(sort, Get | List),
+        Manner::Metadata => sort == Get,
+        Manner::OtherManager => is_patch || sort == Apply,
         Manner::ByIndex => sort == List && !plan.caching.is_metadata_only,
         Manner::Locked => is_patch || matches!(sort, Apply | Own),
         Manner::DryRun => !matches!(sort, Get | List | Event | Wait),
@@ -110,7 +118,7 @@ fn suits(manner: Manner, sort: CallSort, plan: &Plan) -> bool {
         Manner::Held => matches!(sort, Create | CreateGenerated | Apply | Own),
         Manner::Adopt | Manner::CreateOnly => sort == Own,
         Manner::AnyManager => sort == Prune,
-        Manner::Foreground | Manner::Orphan => sort == Delete,
+        Manner::Foreground | Manner::Orphan | Manner::ByUid => sort == Delete,
         Manner::Abandoned | Manner::Concurrent | Manner::Forgiven => true,
     }
 }

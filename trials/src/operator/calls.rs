@@ -7,7 +7,7 @@ use crate::model::{
     script::Step,
 };
 use evenkeel::{
-    Context, Deleted, Error, Event, Freshness, Get, Index, List, Patch, Propagation, Version, Write,
+    Context, Deleted, Error, Event, Freshness, Get, Index, List, Object, Patch, Propagation, Version, Write,
     kube::core::DynamicObject,
 };
 use serde::Serialize;
@@ -31,12 +31,19 @@ fn freshness(step: &Step, seen: &Seen) -> Option<Freshness> {
     }
 }
 
-pub async fn get(get: Get<DynamicObject>, step: &Step, seen: &Seen) -> Result<Seen, Error> {
+pub async fn get<K: Object>(get: Get<K>, step: &Step, seen: &Seen) -> Result<Option<Arc<K>>, Error> {
     let mut get = get.kind(&step.place.resource.kind());
     if let Some(freshness) = freshness(step, seen) {
         get = get.freshness(freshness);
     }
-    if step.is(Manner::Untracked) { get.untracked() } else { get }.await
+    for manner in &step.manners {
+        get = match manner {
+            Manner::Untracked => get.untracked(),
+            Manner::ManagedFields => get.managed_fields(),
+            _ => get,
+        };
+    }
+    get.await
 }
 
 pub async fn list(list: List<DynamicObject>, step: &Step, seen: &Seen) -> Result<Answer, Error> {
@@ -50,6 +57,9 @@ pub async fn list(list: List<DynamicObject>, step: &Step, seen: &Seen) -> Result
             Manner::ByColor => list.labels([("color", step.color)]),
             Manner::ByIndex => list.index(&BY_VALUE, step.value),
             Manner::Owned => list.owned(),
+            Manner::AllNamespaces => list.all_namespaces(),
+            Manner::ManagedFields => list.managed_fields(),
+            Manner::SkipUndecodable => list.skip_undecodable(),
             _ => list,
         };
     }
@@ -95,8 +105,9 @@ impl Writing<'_> {
         self.in_manner(write.kind(&step.place.resource.kind())).await.map(Some)
     }
 
-    fn in_manner<K: evenkeel::Object>(&self, write: Write<K>) -> Write<K> {
+    fn in_manner<K: Object>(&self, write: Write<K>) -> Write<K> {
         let write = if self.step.is(Manner::Locked) { write.locked() } else { write };
+        let write = if self.step.is(Manner::OtherManager) { write.field_manager("sibling") } else { write };
         if self.step.is(Manner::DryRun) { write.dry_run() } else { write }
     }
 
@@ -134,11 +145,12 @@ impl Writing<'_> {
         own.await.map(Some)
     }
 
-    pub async fn delete(&self) -> Result<Answer, Error> {
+    pub async fn delete(&self, seen: &Seen) -> Result<Answer, Error> {
         let place = &self.step.place;
         let mut delete = self.cx.delete::<DynamicObject>(place.name.as_str()).kind(&place.resource.kind());
         for manner in &self.step.manners {
             delete = match manner {
+                Manner::ByUid if let Some(seen) = seen => delete.uid(&state_of(seen).uid),
                 Manner::Foreground => delete.propagation(Propagation::Foreground),
                 Manner::Orphan => delete.propagation(Propagation::Orphan),
                 Manner::DryRun => delete.dry_run(),

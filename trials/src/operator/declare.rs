@@ -6,7 +6,7 @@ use super::{
     stage::Actor,
 };
 use crate::model::{
-    objects::{FINALIZER, Resource, Unit},
+    objects::{FINALIZER, NAMESPACE, Resource, Unit},
     plan::{Caching, Plan},
 };
 use evenkeel::{Options, generation_changed, kube::core::DynamicObject, prelude::*};
@@ -77,5 +77,7 @@ fn watch(resource: Resource, caching: &Caching) -> Watch<DynamicObject> {
     let watch = Watch::new().kind(&resource.kind());
     let watch = if caching.is_selective { watch.labels("!hidden") } else { watch };
     let watch = if caching.is_metadata_only { watch.metadata_only() } else { watch.index(&BY_VALUE) };
+    let watch = if caching.is_by_namespace { watch.namespaces([NAMESPACE, "kube-public"]) } else { watch };
+    let watch = if caching.is_optional { watch.optional() } else { watch };
     if caching.first_list_may_lag { watch.first_list(Freshness::Any) } else { watch }
 }

@@ -11,7 +11,10 @@ use crate::model::{
     plan::{CallSort, Manner},
     script::{Ending, Step},
 };
-use evenkeel::{Client, Context, Error, Failure, Key};
+use evenkeel::{
+    Client, Context, Error, Failure, Key,
+    kube::core::{DynamicObject, PartialObjectMeta},
+};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, time::Duration};
@@ -70,13 +73,17 @@ impl Running {
         let writing = Writing { cx: &self.cx, controller: self.controller, step, stamp };
         let object = match step.sort {
             CallSort::List => return calls::list(self.cx.list(), step, &seen).await,
-            CallSort::Delete => return writing.delete().await,
+            CallSort::Delete => return writing.delete(&seen).await,
             CallSort::Prune => return writing.prune().await,
             CallSort::SetStatus | CallSort::SetStatusField => return writing.status().await,
             CallSort::Event => return Ok(writing.event()),
             CallSort::Wait => {
                 sleep(step.span).await;
                 return Ok(Answer::Nothing);
+            }
+            CallSort::Get if step.is(Manner::Metadata) => {
+                let get = self.cx.get::<PartialObjectMeta<DynamicObject>>(step.place.name.as_str());
+                return Ok(Answer::One(calls::get(get, step, &seen).await?.as_ref().map(state_of)));
             }
             CallSort::Get => calls::get(self.cx.get(step.place.name.as_str()), step, &seen).await?,
             _ => writing.object(seen).await?,
@@ -104,14 +111,16 @@ pub async fn keep_reading(actor: Actor, client: Client) -> Result<(), Failure> {
             let random = &mut *actor.stage.random.lock();
             (Step::draw(&actor.stage.plan, random), random.span(Duration::from_millis(500)))
         };
-        step.manners.retain(|manner| *manner != Manner::Owned && *manner != Manner::AtLeast);
+        step.manners.retain(|manner| ![Manner::Owned, Manner::AtLeast, Manner::Metadata].contains(manner));
         if step.sort != CallSort::List {
             step.sort = CallSort::Get;
         }
         let read = async |_| match step.sort {
             CallSort::List => calls::list(client.list(), &step, &None).await,
             _ => {
-                let found = calls::get(client.get(Key::new(NAMESPACE, &step.place.name)), &step, &None).await?;
+                let found =
+                    calls::get(client.get::<DynamicObject>(Key::new(NAMESPACE, &step.place.name)), &step, &None)
+                        .await?;
                 Ok(Answer::One(found.as_ref().map(state_of)))
             }
         };

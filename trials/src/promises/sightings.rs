@@ -63,7 +63,14 @@ pub fn sightings<'a>(call: &'a Call, history: &History, plan: &Plan) -> Vec<Sigh
     match call.answer() {
         Some(Answer::One(found)) if call.step.sort == CallSort::Get => {
             let lens = Lens::of_cache(resource, plan);
-            vec![Sighting { call, place: call.step.place.clone(), found: found.clone(), lens }]
+            let place = call.step.place.clone();
+            let whole = |metadata: &Arc<State>| {
+                let states =
+                    history.timeline(&place).iter().take_while(|it| it.at < call.ended()).flat_map(|it| &it.found);
+                states.filter(|it| (&it.uid, &it.version) == (&metadata.uid, &metadata.version)).last().cloned()
+            };
+            let found = found.as_ref().filter(|_| call.step.is(Manner::Metadata)).and_then(whole).or(found.clone());
+            vec![Sighting { call, place, found, lens }]
         }
         Some(Answer::One(Some(written))) if !call.step.is(Manner::DryRun) => {
             // The write that takes off the last finalizer returns an object that is never stored.

@@ -7,6 +7,7 @@ use crate::model::{
     plan::{CallSort, Manner, Plan},
     script::Ending,
 };
+use std::sync::Arc;
 
 /// `processes` are those that are alive.
 pub fn check(history: &History, plan: &Plan, processes: &[ProcessId]) -> Result<(), String> {
@@ -48,6 +49,9 @@ impl LastRun<'_> {
         }
         if self.plan.has_finalizer && !unit.is_held_by(FINALIZER) {
             return Err(format!("a primary that lacks its finalizer gets it back, but there is {unit:?}"));
+        }
+        if self.has_written_over_a_reused_version() {
+            return Ok(());
         }
         self.check_primary(unit)?;
         for call in history.calls_of(self.id).filter(|call| self.subscribes(call)) {
@@ -125,20 +129,30 @@ impl LastRun<'_> {
     /// What a run has made and deleted may take its time to go, unless the run has looked at it since.
     fn is_scratch(&self, place: &Place) -> bool {
         let timeline = self.history.timeline(place);
-        let Some(made) = timeline.iter().rposition(|change| change.found.is_none()).map(|last| &timeline[..last])
+        let Some(birth) = timeline.windows(2).rposition(|pair| pair[0].found.is_none() && pair[1].found.is_some())
         else {
             return false;
         };
-        let is_gone = self.history.present(place).is_none();
-        let life = made.rsplit(|change| change.found.is_none()).next().unwrap_or_default();
         let is_going = |found: &Found| found.as_ref().is_some_and(|it| it.terminating);
-        let is_own = |change: Option<&Change>| change.is_some_and(|change| self.may_have_made(place, change));
-        let is_made_and_deleted =
-            |life: &[Change]| is_own(life.first()) && is_own(life.iter().find(|it| is_going(&it.found)));
-        let present_life = timeline.rsplit(|change| change.found.is_none()).next().unwrap_or_default();
+        let life = &timeline[birth + 1..];
+        let deletion = life.iter().find(|change| change.found.is_none() || is_going(&change.found));
         let mut seen = self.history.calls_of(self.id).flat_map(|call| sightings(call, self.history, self.plan));
-        is_made_and_deleted(if is_gone { life } else { present_life })
+        self.may_have_made(place, &life[0])
+            && deletion.is_some_and(|deletion| self.may_have_made(place, deletion))
             && !seen.any(|it| it.place == *place && is_going(&it.found))
+    }
+
+    /// After a restore a version may name two states, and a write that is conditional on one then passes on the other.
+    fn has_written_over_a_reused_version(&self) -> bool {
+        self.history.timelines().any(|(place, timeline)| {
+            let is_reused = |state: &Arc<State>| {
+                let mut states = timeline.iter().flat_map(|change| &change.found);
+                states.any(|other| other.version == state.version && other != state)
+            };
+            timeline
+                .windows(2)
+                .any(|pair| pair[0].found.as_ref().is_some_and(is_reused) && self.may_have_made(place, &pair[1]))
+        })
     }
 
     /// A run's last write to an object is what stays, even if that was skipped.

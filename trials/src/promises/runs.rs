@@ -48,7 +48,7 @@ fn leaves_no_cause(id: RunId, next: &Run, history: &History, plan: &Plan) -> boo
     let overlaps =
         |other: &Run| other.began < next.began && other.time + 10 * DELIVERY > run.time && !other.is_in_line_with(run);
     let is_news = |change: &Change| {
-        let is_own = change.author == Author::Process(run.process) && change.at > run.began;
+        let is_own = change.author == Author::Process(run.process) && change.at > run.began && change.found.is_some();
         let was_given = change.found.as_ref() == Some(&run.primary);
         change.at < next.began && change.time + DELIVERY > run.time && !is_own && !was_given
     };

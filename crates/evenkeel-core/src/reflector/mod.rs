@@ -24,7 +24,7 @@ pub use {
     mirror::{Lesson, Mirror, Origin},
     paging::{FIRST_PAGE, Page, next_page_limit},
     reader::Reader,
-    route::Route,
+    route::{Asker, Route},
     served::{Definition, Discovery, Served},
     source::{Listed, Source},
 };

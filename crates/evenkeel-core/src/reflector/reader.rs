@@ -2,6 +2,7 @@
 
 use super::{
     mirror::{Lesson, Origin},
+    route::Route,
     source::{Listed, Source},
 };
 use crate::{
@@ -123,6 +124,25 @@ impl<S: Source> Reader<'_, S> {
         let is_passed = self.0.read(|mirror| mirror.has_passed(&records, &selected, &version));
         self.0.change(None, |mirror| mirror.doubt_unlisted(&records, &selected, &version));
         Ok(LiveList { records, is_passed })
+    }
+
+    /// Lists from the server before the mirror has loaded.
+    pub async fn list_ahead(
+        &self,
+        route: Route,
+        query: &Query,
+        spec: &CacheSpec,
+        freshness: &Freshness,
+    ) -> Result<Vec<Arc<Record>>> {
+        let mark = self.mark();
+        let listed = self.0.list_live(spec, freshness).await?;
+        self.0.change(None, |mirror| {
+            if route == Route::AheadAndInto {
+                listed.records.iter().for_each(|record| mirror.take_listed(&mark, record, Origin::Past));
+            }
+            mirror.shown_early(Query { lookups: Vec::new(), ..query.clone() }, &listed.version, &listed.records);
+        });
+        Ok(listed.matching(query))
     }
 
     /// Takes in the answer to a write that was made at the API version of `kind`. See `Mirror::learn`.

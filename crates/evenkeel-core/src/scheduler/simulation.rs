@@ -222,6 +222,10 @@ impl Host for Run {
         None
     }
 
+    fn restores(&self) -> u64 {
+        0
+    }
+
     fn skipped(&self, _: &Key) {}
 
     fn changed(&self, _: &Key, _: &Outgoing, _: &Record, _: &Record) {}

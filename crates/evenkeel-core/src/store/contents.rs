@@ -135,6 +135,10 @@ impl Store {
         }
     }
 
+    pub fn restores(&self) -> u64 {
+        self.history
+    }
+
     /// Whether a restore has been followed since the mark. An answer may then belong to a history that is gone.
     pub fn has_reset_since(&self, mark: &Mark) -> bool {
         self.history != mark.history
@@ -236,6 +240,10 @@ impl Store {
         // A response and a list item of one version may differ in encoding alone.
         overlaid.into_iter().for_each(|(key, before)| compare(&key, before, restored));
         steps[first..].iter_mut().for_each(|step| step.relisted = relisted);
+        // No version has given this restore away.
+        if !restored && steps[first..].iter().any(Step::goes_back) {
+            self.history += 1;
+        }
     }
 
     /// Takes in a response, if it is news.

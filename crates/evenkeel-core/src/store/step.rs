@@ -19,6 +19,12 @@ impl Step {
     pub fn states(&self) -> impl Iterator<Item = &Arc<Record>> {
         self.before.iter().chain(&self.after)
     }
+
+    /// Whether the object has changed with no later version to show for it.
+    pub(super) fn goes_back(&self) -> bool {
+        let number = |state: &Option<Arc<Record>>| state.as_ref()?.version.number();
+        number(&self.before).zip(number(&self.after)).is_some_and(|(before, after)| after <= before)
+    }
 }
 
 /// Appends the steps from one state of a key to the next.

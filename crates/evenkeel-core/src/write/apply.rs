@@ -41,7 +41,7 @@ impl<H: Host> Writer<'_, H> {
     /// Applies, and gets past what the server refuses though the wish is plain.
     pub(super) async fn send_apply(&self, intent: &Intent, mut basis: Basis) -> Result<Arc<Record>> {
         let (mut object, mut repairs) = (intent.object.clone(), 0);
-        let mut may_drop_nulls = intent.has_unchecked_nulls;
+        let (mut may_drop_nulls, restores) = (intent.has_unchecked_nulls, self.host.restores());
         let mut record = loop {
             let refusal = match self.send_object(&object, &basis).await {
                 Err(error) if error.is(ErrorKind::Invalid) => error,
@@ -67,7 +67,7 @@ impl<H: Host> Writer<'_, H> {
         }
         if self.may_skip() {
             let owned = self.stored(&record).as_ref().and_then(|stored| self.owned(stored)).map(digest);
-            self.remember(digest(&intent.object), &record, owned);
+            self.remember(digest(&intent.object), &record, restores, owned);
         }
         Ok(record)
     }
@@ -110,6 +110,7 @@ impl<H: Host> Writer<'_, H> {
         if !self.may_skip() {
             return Ok(None);
         }
+        let restores = self.host.restores();
         let is_basis = |record: &Arc<Record>| record.same_version(basis);
         let Some(mut current) = self.host.cached(&self.key).await?.record().cloned().filter(is_basis) else {
             return Ok(None);
@@ -118,7 +119,7 @@ impl<H: Host> Writer<'_, H> {
         if last.as_ref().is_some_and(|last| last.intent != wanted) {
             return Ok(None);
         }
-        let untouched = last.as_ref().is_some_and(|last| last.version == current.version);
+        let untouched = last.as_ref().is_some_and(|last| last.version == current.version && last.restores == restores);
         if self.has_metadata_cache() && (self.options.wants_body || !untouched) {
             let Some(body) = self.host.body(&self.key).await?.filter(is_basis) else { return Ok(None) };
             current = body;
@@ -135,7 +136,7 @@ impl<H: Host> Writer<'_, H> {
             if !holds {
                 return Ok(None);
             }
-            self.remember(wanted, &current, now);
+            self.remember(wanted, &current, restores, now);
         }
         if !self.may_rely_on(&current).await? {
             return Ok(None);
@@ -174,8 +175,8 @@ impl<H: Host> Writer<'_, H> {
         self.host.notes(&self.key, |notes| notes.get(self.slot()).cloned()).flatten()
     }
 
-    fn remember(&self, intent: u64, record: &Record, owned: Option<u64>) {
-        let applied = Applied { intent, version: record.version.clone(), owned, in_parts: false };
+    fn remember(&self, intent: u64, record: &Record, restores: u64, owned: Option<u64>) {
+        let applied = Applied { intent, version: record.version.clone(), restores, owned, in_parts: false };
         self.host.notes(&self.key, |notes| notes.set(self.slot(), applied));
     }
 }

@@ -147,7 +147,12 @@ impl<H: Host> Writer<'_, H> {
     }
 
     fn relies_on_what_it_saw(&self, reliance: &Reliance) -> bool {
-        !reliance.is_nothing() && matches!(self.sight(), Sight::Object(_))
+        match self.sight() {
+            Sight::Nothing => false,
+            // What is there lies outside the selectors, and may enter them.
+            Sight::Absence => true,
+            Sight::Object(_) => !reliance.is_nothing(),
+        }
     }
 
     /// The object as it is now, if the write means the same there. Otherwise it fails with `conflict`.

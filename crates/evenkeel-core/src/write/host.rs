@@ -45,6 +45,9 @@ pub trait Host: Sync {
     /// Reads or changes the notes on an object. There are none on an object that the cache does not show.
     fn notes<R>(&self, key: &Key, visit: impl FnOnce(&mut Notes) -> R) -> Option<R>;
 
+    /// How many restores the writer's own cache has followed.
+    fn restores(&self) -> u64;
+
     /// For observers: an apply was not sent.
     fn skipped(&self, key: &Key);
 

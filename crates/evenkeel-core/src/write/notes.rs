@@ -9,6 +9,8 @@ pub(super) struct Applied {
     pub intent: u64,
     /// A version at which the object was as that apply left it.
     pub version: Version,
+    /// How many restores came before it. The next may give that version to another state.
+    pub restores: u64,
     /// Our fields and their values, as the server left them. `None` if `managedFields` did not say.
     pub owned: Option<u64>,
     /// Whether the last run set this status in several calls.

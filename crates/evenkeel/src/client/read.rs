@@ -8,7 +8,10 @@ use crate::{
     },
     model::{CacheSpec, Error, ErrorKind, Freshness, Key, Kind, Object, Result, Shape},
 };
-use evenkeel_core::{object::Record, reflector::Route};
+use evenkeel_core::{
+    object::Record,
+    reflector::{Asker, Route},
+};
 use std::sync::Arc;
 
 /// What `Get` and `List` share.
@@ -46,9 +49,10 @@ pub(super) fn not_cached(kind: &Kind, action: &str) -> Error {
 
 impl Scope {
     pub(super) fn route(&self, used: &CacheUse, feed: &Feed, freshness: &Freshness) -> Result<Route> {
+        let (is_optional, is_run) = (used.watch.optional, self.run.is_some());
+        let asker = Asker { is_optional, is_live_until_synced: self.client.live_until_synced, is_run };
         feed.read(|mirror| {
-            Route::of(mirror, freshness, used.watch.optional, self.client.live_until_synced)
-                .ok_or_else(|| mirror.health.not_synced(&used.cache.spec))
+            Route::of(mirror, freshness, asker).ok_or_else(|| mirror.health.not_synced(&used.cache.spec))
         })
     }
 
@@ -69,11 +73,12 @@ impl Scope {
             Err(_) => return self.read_live(&used.cache.spec, key, freshness, shape).await,
         };
         let route = self.route(used, feed, freshness)?;
-        if route == Route::Through {
-            return feed.reader().get(key, freshness, shape).await;
-        }
         // With no store to hold them against, only consistent answers never go backwards.
-        let found = self.read_live(&used.cache.spec, key, &Freshness::Latest, shape).await?;
+        let found = match route {
+            Route::Through => return feed.reader().get(key, freshness, shape).await,
+            Route::AheadAndInto => return feed.reader().get(key, &Freshness::Latest, shape).await,
+            Route::Ahead | Route::Around => self.read_live(&used.cache.spec, key, &Freshness::Latest, shape).await?,
+        };
         if route == Route::Ahead {
             feed.update(|mirror| mirror.store.doubt(key, found.as_ref().map(|record| &record.version)));
         }

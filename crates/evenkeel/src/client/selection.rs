@@ -85,6 +85,9 @@ impl Selection {
         let mut records = Vec::new();
         for feed in used.cache.feeds(query.namespace.as_deref()) {
             let spec_here = || spec.in_namespace(query.namespace.as_deref().or(feed.spec.namespace()));
+            // What the feed takes in must come as the feed keeps it.
+            let spec_to_keep =
+                || CacheSpec { metadata_only: spec.metadata_only && feed.spec.metadata_only, ..spec_here() };
             let mut found = match scope.route(used, feed, freshness)? {
                 Route::Through if feed.reader().is_fresh(freshness, None) => {
                     let cached = feed.reader().list(query).await?;
@@ -92,20 +95,15 @@ impl Selection {
                     if lacks_bodies { with_bodies(&used.cache, cached, query).await? } else { cached }
                 }
                 Route::Through => {
-                    // The feed takes in what is news, so it must come as the feed keeps it.
-                    let spec =
-                        CacheSpec { metadata_only: spec.metadata_only && feed.spec.metadata_only, ..spec_here() };
-                    let live = feed.reader().list_live(query, &spec, freshness).await?;
+                    let live = feed.reader().list_live(query, &spec_to_keep(), freshness).await?;
                     if let Some(run) = scope.run.as_ref().filter(|_| live.is_passed && !self.options.untracked) {
                         run.journal.report(|report| report.saw_passed = true);
                     }
                     live.records
                 }
-                Route::Ahead => {
-                    let listed = server::list(scope.transport(), &spec_here(), freshness).await?;
-                    let shown = Query { lookups: Vec::new(), ..query.clone() };
-                    feed.update(|mirror| mirror.shown_early(shown, &listed.version, &listed.records));
-                    listed.matching(query)
+                route @ Route::Ahead => feed.reader().list_ahead(route, query, &spec_here(), freshness).await?,
+                route @ Route::AheadAndInto => {
+                    feed.reader().list_ahead(route, query, &spec_to_keep(), freshness).await?
                 }
                 Route::Around => server::list(scope.transport(), &spec_here(), freshness).await?.matching(query),
             };

@@ -171,6 +171,10 @@ impl Host for Target {
         self.scope.client.cache_of(&self.kind)?.cache.feed(key.namespace())?.notes(key, visit)
     }
 
+    fn restores(&self) -> u64 {
+        self.feed().map_or(0, |feed| feed.read(|mirror| mirror.store.restores()))
+    }
+
     fn skipped(&self, key: &Key) {
         self.scope.emit(Act::Skipped { kind: &self.kind, key, status: self.options.status });
     }

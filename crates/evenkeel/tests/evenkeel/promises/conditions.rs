@@ -147,6 +147,23 @@ async fn a_delayed_apply_after_a_seen_absence_spares_what_was_made_meanwhile() {
 }
 
 #[tokio::test]
+async fn a_seen_absence_still_holds_for_a_resend_to_an_object_that_has_since_entered_the_selector() {
+    let rig = Rig::shared().await;
+    let selective = |it: Controller<Widget>| it.cache(Watch::<ConfigMap>::new().labels("shown")).writes::<ConfigMap>();
+    let mut puppet = Puppet::start(&rig, &["a"], selective).await;
+    rig.other_puts("d", "theirs").await;
+    // The first request finds the object outside the selector.
+    let (run, slow) = (puppet.next("a").await, rig.proxy.delay_request(Match::write(MAPS).after(1).times(1)));
+    assert_eq!(run.value("d").await, None);
+    let write = meanwhile(run.apply(rig.config_map("d", "ours")).force(true), async {
+        slow.wait_hits(1).await;
+        rig.other_patches::<ConfigMap>("d", json!({"metadata": {"labels": {"shown": "yes"}}})).await;
+        slow.lift();
+    });
+    assert_eq!((outcome(write.await), rig.stored_value("d").await.as_deref()), (CONFLICT, Some("theirs")));
+}
+
+#[tokio::test]
 async fn under_an_election_a_resend_after_a_conflict_carries_a_version_too() {
     let rig = Rig::shared().await;
     rig.other_puts("d", "1").await;

@@ -109,6 +109,31 @@ async fn a_live_list_is_woken_when_what_it_saw_came_and_went_within_a_gap_in_the
     puppet.next("a").await.done();
 }
 
+#[tokio::test]
+async fn a_live_read_of_an_optional_kind_that_has_yet_to_load_is_woken_when_the_first_list_lacks_what_it_saw() {
+    for by_list in [false, true] {
+        let rig = Rig::shared().await;
+        rig.other_puts("d", "1").await;
+        let _refused = rig.proxy.respond(Match::list(MAPS).times(1), Reply::status(403));
+        let slow = rig.proxy.delay_request(Match::list(MAPS).after(1).times(1));
+        let mut puppet = Puppet::start(&rig, &["a"], |it| it.cache(Watch::<ConfigMap>::new().optional())).await;
+        slow.wait_hits(1).await;
+        let sees_it = async |run: Turn| {
+            let is_seen = match by_list {
+                true => !run.list::<ConfigMap>().freshness(Freshness::Latest).await.unwrap().is_empty(),
+                false => run.get::<ConfigMap>("d").freshness(Freshness::Latest).await.unwrap().is_some(),
+            };
+            run.done();
+            is_seen
+        };
+        // What a live read brings into the cache is a change, and so causes the second run.
+        assert!(sees_it(puppet.next("a").await).await && sees_it(puppet.next("a").await).await);
+        rig.other_deletes("d").await;
+        slow.lift();
+        assert!(!sees_it(puppet.next("a").await).await);
+    }
+}
+
 const POOL: (&str, &str) = ("pool", "a");
 
 /// Lists the pool, and sets the status from that.

@@ -1,0 +1,52 @@
+//! The sample that CI runs. `docs/trials.md` says how to run more.
+
+use evenkeel_trials::live;
+use std::ops::Range;
+
+fn keeps_every_promise(seeds: Range<u64>) {
+    let mut runs = 0;
+    for seed in seeds.clone() {
+        let outcome = live(seed, false);
+        assert_eq!(outcome.breach, None, "hear the story with `cargo run -p evenkeel-trials -- {seed}`");
+        runs += outcome.runs;
+    }
+    assert!(runs > 10 * seeds.count(), "only {runs} runs were put to the test");
+}
+
+// In two tests, so that two cores share them.
+#[test]
+fn every_promise_is_kept_on_the_first_days() {
+    keeps_every_promise(0..150);
+}
+
+#[test]
+fn every_promise_is_kept_on_the_next_days() {
+    keeps_every_promise(150..300);
+}
+
+#[test]
+fn a_seed_decides_every_request_and_its_time() {
+    let stories: Vec<_> = (0..12).map(|seed| live(seed, true).story).collect();
+    assert!(stories[0] != stories[1], "the seed makes no difference");
+    // On another thread and in another order, so that nothing can carry over from day to day.
+    let again = std::thread::spawn(|| (0..12).rev().map(|seed| live(seed, true).story).collect::<Vec<_>>());
+    for (seed, (first, second)) in stories.iter().zip(again.join().unwrap().iter().rev()).enumerate() {
+        first.iter().zip(second).for_each(|(first, second)| assert_eq!(first, second, "seed {seed}"));
+        assert_eq!(first.len(), second.len(), "seed {seed}");
+    }
+}
+
+/// These hold for today's generator. A find that a real server can be made to show has a test there too.
+#[test]
+fn what_was_found_stays_mended() {
+    const A_RESEND_AFTER_A_SEEN_ABSENCE: u64 = 3185;
+    const A_SKIP_BY_A_VERSION_THAT_A_RESTORE_HAS_REUSED: u64 = 10471;
+    const A_LIVE_READ_BEFORE_THE_FIRST_LIST: u64 = 12089;
+    for seed in [
+        A_RESEND_AFTER_A_SEEN_ABSENCE,
+        A_SKIP_BY_A_VERSION_THAT_A_RESTORE_HAS_REUSED,
+        A_LIVE_READ_BEFORE_THE_FIRST_LIST,
+    ] {
+        assert_eq!(live(seed, false).breach, None, "seed {seed}");
+    }
+}

@@ -39,14 +39,13 @@ fn a_seed_decides_every_request_and_its_time() {
 /// These hold for today's generator. A find that a real server can be made to show has a test there too.
 #[test]
 fn what_was_found_stays_mended() {
-    const A_RESEND_AFTER_A_SEEN_ABSENCE: u64 = 3185;
-    const A_SKIP_BY_A_VERSION_THAT_A_RESTORE_HAS_REUSED: u64 = 10471;
-    const A_LIVE_READ_BEFORE_THE_FIRST_LIST: u64 = 12089;
-    for seed in [
-        A_RESEND_AFTER_A_SEEN_ABSENCE,
-        A_SKIP_BY_A_VERSION_THAT_A_RESTORE_HAS_REUSED,
-        A_LIVE_READ_BEFORE_THE_FIRST_LIST,
-    ] {
-        assert_eq!(live(seed, false).breach, None, "seed {seed}");
+    let finds = [
+        (3185, "a resend after a seen absence"),
+        (10471, "a skip by a version that a restore has given to another state"),
+        (12089, "a live read before the first list"),
+        (13536, "a response whose version a restore has given to another state"),
+    ];
+    for (seed, find) in finds {
+        assert_eq!(live(seed, false).breach, None, "{find}, at seed {seed}");
     }
 }

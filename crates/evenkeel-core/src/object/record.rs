@@ -128,6 +128,16 @@ impl Record {
         self.digest == other.digest
     }
 
+    /// Whether two copies of one version say different things. `None` if their encodings keep that from being told.
+    pub fn differs_from(&self, twin: &Record) -> Option<bool> {
+        let parse = |record: &Record| serde_json::from_slice::<Value>(&record.body.unpack()).ok();
+        match (&self.format, &twin.format) {
+            _ if self.same_bytes(twin) => Some(false),
+            (Format::Json { .. }, Format::Json { .. }) => Some(parse(self)? != parse(twin)?),
+            _ => None,
+        }
+    }
+
     pub fn wire_len(&self) -> usize {
         self.body.unpacked_len()
     }

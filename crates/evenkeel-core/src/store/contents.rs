@@ -164,18 +164,21 @@ impl Store {
         if self.is_behind(&version) {
             return;
         }
-        let before = self.get(key).cloned();
+        let (before, first) = (self.get(key).cloned(), steps.len());
         change(&mut self.watched);
         self.move_to(version.clone());
         self.retire(key);
         push_steps(key, before, self.get(key).cloned(), Some(version), steps);
         self.retire_passed(steps);
+        self.note_restore_in(&steps[first..]);
     }
 
     pub fn bookmark(&mut self, version: Version, steps: &mut Vec<Step>) {
         if !self.is_behind(&version) {
+            let first = steps.len();
             self.move_to(version);
             self.retire_passed(steps);
+            self.note_restore_in(&steps[first..]);
         }
     }
 
@@ -218,7 +221,7 @@ impl Store {
         let mut compare =
             |key: &Key, before: Option<Arc<Record>>, comparable: bool| match (before, self.get(key).cloned()) {
                 (Some(before), Some(after))
-                    if comparable && before.same_version(&after) && !before.same_bytes(&after) =>
+                    if comparable && before.same_version(&after) && before.differs_from(&after).is_none() =>
                 {
                     steps.push(Step {
                         key: key.clone(),
@@ -240,10 +243,14 @@ impl Store {
         // A response and a list item of one version may differ in encoding alone.
         overlaid.into_iter().for_each(|(key, before)| compare(&key, before, restored));
         steps[first..].iter_mut().for_each(|step| step.relisted = relisted);
-        // No version has given this restore away.
-        if !restored && steps[first..].iter().any(Step::goes_back) {
-            self.history += 1;
+        if !restored {
+            self.note_restore_in(&steps[first..]);
         }
+    }
+
+    /// Counts a restore that no version has given away, if these steps show one.
+    fn note_restore_in(&mut self, steps: &[Step]) {
+        self.history += u64::from(steps.iter().any(Step::goes_back));
     }
 
     /// Takes in a response, if it is news.

@@ -39,7 +39,11 @@ pub(super) fn push_steps(
         |before, after, version| steps.push(Step { key: key.clone(), before, after, version, relisted: false });
     match (before, after) {
         (None, None) => {}
-        (Some(before), Some(after)) if before.same_version(&after) => after.inherit(&before),
+        (Some(before), Some(after)) if before.same_version(&after) => match before.differs_from(&after) {
+            // A restore has given the version to another state.
+            Some(true) => push(Some(before), Some(after), None),
+            _ => after.inherit(&before),
+        },
         (Some(before), Some(after)) if before.uid() != after.uid() => {
             push(Some(before), None, None);
             push(None, Some(after), version);

@@ -4,7 +4,7 @@ use super::{Fact, Step, Store};
 use crate::{
     model::Key,
     object::Record,
-    testing::fixtures::{Sample, at, number, table},
+    testing::fixtures::{Sample, at, kind, number, table},
 };
 use std::sync::Arc;
 
@@ -220,4 +220,29 @@ fn a_new_uid_is_a_deletion_and_a_creation() {
     let mut scene = Scene::listed([d(1, 1)], 1);
     scene.relist([d(2, 3)], 3);
     assert_eq!(scene.steps(), [(Some(1), None), (None, Some(3))]);
+}
+
+#[test]
+fn the_watch_replaces_a_response_whose_version_a_restore_has_given_to_other_content() {
+    let content = |text| Sample::new("d", 1, 2).content(text).record();
+    for by_list in [false, true] {
+        let mut scene = Scene::listed([d(1, 1)], 1);
+        scene.response(Fact::Present(content("before the restore")));
+        if by_list {
+            scene.relist([content("after it")], 2)
+        } else {
+            scene.event(content("after it"))
+        }
+        assert_eq!(scene.steps(), [(Some(1), Some(2)), (Some(2), Some(2))]);
+        assert_eq!((&scene.steps[1].version, scene.store.restores()), (&None, 1));
+    }
+}
+
+#[test]
+fn the_same_json_in_another_order_is_no_change() {
+    let metadata = r#""metadata":{"name":"d","uid":"1","resourceVersion":"2"}"#;
+    let record = |json: String| Record::from_json(json.into_bytes(), &kind()).unwrap();
+    let mut scene = Scene::listed([record(format!(r#"{{{metadata},"spec":1}}"#))], 2);
+    scene.relist([record(format!(r#"{{"spec":1,{metadata}}}"#))], 3);
+    assert_eq!(scene.steps(), []);
 }

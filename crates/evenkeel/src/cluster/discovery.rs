@@ -77,6 +77,10 @@ async fn find_at_any_version(transport: &Transport, kind: &Kind) -> Result<Disco
     }
     for version in versions {
         let list: APIResourceList = document(transport, Request::discovery(kind.group(), &version)).await?;
+        // Any JSON object decodes as a list that is empty.
+        if list.group_version.is_empty() {
+            return Ok(Discovery::Unclear);
+        }
         if list.resources.iter().any(|resource| resource.name == kind.plural()) {
             return Ok(Discovery::Has);
         }

@@ -137,6 +137,16 @@ async fn an_optional_kind_that_starts_behind_a_gateways_404_reads_as_an_error_un
 }
 
 #[tokio::test]
+async fn a_gateways_empty_json_in_place_of_discovery_does_not_prove_an_optional_kind_gone() {
+    let rig = Rig::shared().await;
+    rig.other_puts("d", "1").await;
+    let _list = rig.proxy.respond(Match::resource(MAPS), gateway_page());
+    let _discovery = rig.proxy.respond(Match::any(), Reply::status(200).body("{}"));
+    let client = rig.caching(rig.watch_of::<ConfigMap>().optional()).await;
+    assert_eq!(outcome(client.get::<ConfigMap>(rig.key("d")).await), Err(ErrorKind::NotSynced));
+}
+
+#[tokio::test]
 async fn a_kind_that_never_loaded_reads_as_an_error_through_the_operators_own_client() {
     let (rig, mut cases) = (Rig::shared().await, Cases::default());
     rig.other_makes(&["a"]).await;

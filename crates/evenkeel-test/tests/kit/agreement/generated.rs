@@ -16,7 +16,8 @@ pub const KINDS: [Kind; 7] =
     [Kind::ConfigMap, Kind::Secret, Kind::Lease, Kind::Pod, Kind::Deployment, Kind::Widget, Kind::Gadget];
 const STEPS: usize = 30;
 const AT_ONCE: usize = 4;
-const MOST_FAILURES: usize = 20;
+/// A long run reports after each batch, so that one that is stopped early still says what it covered.
+const BATCH: usize = 250;
 
 pub fn seeds(count: u64) -> Range<u64> {
     let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
@@ -27,6 +28,11 @@ pub fn seeds(count: u64) -> Range<u64> {
 
 #[tokio::test]
 async fn sequences_get_the_same_answers_and_events() {
+    assert_agree(&Vec::from_iter(seeds(35))).await;
+}
+
+/// Runs every seed, whatever becomes of the others.
+async fn assert_agree(seeds: &[u64]) {
     let cluster = Cluster::shared().await.unwrap();
     let definitions = [bodies::widgets(), bodies::gadgets()];
     for definition in &definitions {
@@ -35,8 +41,13 @@ async fn sequences_get_the_same_answers_and_events() {
     let attempt = |seed| {
         AssertUnwindSafe(sequence(cluster, seed, &definitions)).catch_unwind().map(move |end| end.err().map(|_| seed))
     };
-    let failures = stream::iter(seeds(35)).map(attempt).buffer_unordered(AT_ONCE).filter_map(std::future::ready);
-    let failures: Vec<u64> = failures.take(MOST_FAILURES).collect().await;
+    let mut failures = Vec::new();
+    for batch in seeds.chunks(BATCH) {
+        let ends = stream::iter(batch.iter().copied()).map(attempt).buffer_unordered(AT_ONCE);
+        let found: Vec<u64> = ends.filter_map(std::future::ready).collect().await;
+        eprintln!("of the seeds {} to {}, these disagree: {found:?}", batch[0], batch[batch.len() - 1]);
+        failures.extend(found);
+    }
     assert!(failures.is_empty(), "repeat one of these with EVENKEEL_SEED: {failures:?}");
 }
 

@@ -142,6 +142,7 @@ impl Exchange<'_> {
         let (code, object) = match (verb, self.target.subresource.as_str()) {
             ("create", "") if self.kind.is("subjectaccessreviews.authorization.k8s.io") => self.review_access()?,
             ("create", "") if self.kind.is("selfsubjectaccessreviews.authorization.k8s.io") => self.review_access()?,
+            ("create", "") if self.kind.is("selfsubjectreviews.authentication.k8s.io") => self.review_self()?,
             _ if !self.kind.stored => return Err(Failure::not_modelled(&self.kind.resource).into()),
             ("list", _) => return Ok(Outcome::Json(200, self.list(form)?)),
             ("watch", _) => return Ok(Outcome::Watch(Box::new(self.watch(form)?))),

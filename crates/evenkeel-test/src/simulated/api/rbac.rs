@@ -8,7 +8,7 @@ use super::{Exchange, Result};
 use crate::simulated::model::failure::Failure;
 use crate::simulated::model::json::Json;
 use crate::simulated::model::request::{Request, Target};
-use crate::simulated::model::selector;
+use crate::simulated::model::{selector, time};
 use crate::simulated::state::kind::NAMESPACES;
 use crate::simulated::state::store::Place;
 use crate::simulated::state::{State, User};
@@ -49,7 +49,8 @@ pub fn authorize(state: &State, user: &User, attributes: &Attributes) -> Result<
 
 /// Why `user` may, if they may.
 pub fn grant(state: &State, user: &User, attributes: &Attributes) -> Result<Option<String>, Failure> {
-    if user.is_administrator() || (attributes.plural == "selfsubjectaccessreviews" && attributes.verb == "create") {
+    let is_about_self = ["selfsubjectaccessreviews", "selfsubjectreviews"].contains(&attributes.plural);
+    if user.is_administrator() || (is_about_self && attributes.verb == "create") {
         return Ok(Some(String::new()));
     }
     let (store, namespace) = (&state.store, attributes.namespace);
@@ -136,6 +137,14 @@ impl Exchange<'_> {
     /// Requires a second verb on the request's object.
     pub(super) fn authorize_also(&self, verb: &str) -> Result<(), Failure> {
         authorize(self.state, self.user, &Attributes::of(self.request, self.target, verb))
+    }
+
+    pub(super) fn review_self(&self) -> Result<(u16, Value)> {
+        self.request.object()?;
+        let mut review = self.kind.blank.clone();
+        review.set_meta("creationTimestamp", time::format(self.now));
+        review.set(&["status", "userInfo"], json!({ "username": self.user.name, "groups": self.user.groups }));
+        Ok((201, review))
     }
 
     pub(super) fn review_access(&self) -> Result<(u16, Value)> {

@@ -19,7 +19,9 @@ fn answer(path: &str, review: &Value) -> Option<Value> {
         "mutate" => {
             // The object shows what the webhook was told.
             let fields = ["operation", "name", "kind", "resource", "requestKind", "subResource", "dryRun"];
-            let told = json!([fields.map(|field| &request[field]), request["oldObject"]["spec"], object["spec"]]);
+            let (specs, manager) =
+                ([&request["oldObject"]["spec"], &object["spec"]], &request["options"]["fieldManager"]);
+            let told = json!([fields.map(|field| &request[field]), specs, manager]);
             let patch =
                 json!([{ "op": "add", "path": "/metadata/annotations", "value": { "told": told.to_string() } }]);
             json!({ "allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string()) })
@@ -136,7 +138,7 @@ async fn admission_webhooks_are_told_and_obeyed_alike() {
         (201, create("v1", "a", json!({ "refuse": "DELETE" }))),
         (201, create("v2", "b", json!({ "broken": "ignore" }))),
         (500, create("v1", "c", json!({ "broken": "fail" }))),
-        (200, Request::patch(path("v1", "/a"), MERGE, json!({ "spec": { "note": "x" } }))),
+        (200, Request::patch(path("v1", "/a"), MERGE, json!({ "spec": { "note": "x" } })).with("fieldManager", "one")),
         (200, Request::patch(path("v1", "/a/status"), MERGE, json!({ "status": { "replicas": 1 } }))),
         (403, Request::patch(path("v2", "/a"), MERGE, json!({ "metadata": { "labels": { "refuse": "UPDATE" } } }))),
         (403, delete(path("v1", "/a"))),
@@ -180,4 +182,16 @@ async fn a_field_is_owned_across_converted_versions() {
         twins.expect(code, request).await;
     }
     assert_eq!(twins.drain(&mut watches).await.len(), 5);
+}
+
+/// An operator asks this to know its own requests in a review.
+#[tokio::test]
+async fn a_user_is_told_their_name_alike() {
+    let mut twins = twins().await;
+    let review = Request::post("/apis/authentication.k8s.io/v1/selfsubjectreviews", json!({}));
+    let (real, simulated) = (twins.real(&review).await, twins.simulated(&review));
+    assert_eq!((real.0, simulated.0), (201, 201));
+    for field in ["/apiVersion", "/kind", "/status/userInfo/username", "/status/userInfo/groups"] {
+        assert_eq!(real.1.pointer(field).unwrap(), simulated.1.pointer(field).unwrap());
+    }
 }

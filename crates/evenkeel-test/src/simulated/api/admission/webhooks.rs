@@ -200,6 +200,8 @@ impl Exchange<'_> {
         ] {
             request.set(&[field], Some(text).filter(|text| !text.is_empty()));
         }
+        let manager = Some(self.request.param("fieldManager")).filter(|manager| !manager.is_empty());
+        request.set(&["options", "fieldManager"], manager.filter(|_| write.operation != Operation::Delete));
         Ok(json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request }))
     }
 }

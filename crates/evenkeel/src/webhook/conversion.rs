@@ -75,7 +75,7 @@ impl<Hub: Object + Serialize + CustomResourceExt> Versions<Hub> {
             };
             to_hub(serde_json::from_str(text).map_err(undecodable)?).map_err(Fault::Failed)
         };
-        let write = move |hub, original: &Value| Ok(nulls::to_json(&from_hub(hub)?, original)?);
+        let write = move |hub, original: &Value| Ok(nulls::to_lossless_json(&from_hub(hub)?, original)?);
         let crd = V::crd();
         self.forms.push(Form {
             api_version: resource.api_version,

@@ -5,7 +5,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 /// `object` as JSON, without the nulls that its type writes for absent fields, unless `original` has them too.
-pub(super) fn to_json<T: Serialize + DeserializeOwned>(object: &T, original: &Value) -> serde_json::Result<Value> {
+///
+/// A conversion must give back what was stored. `to_sparse_json`, which is for writes, would not: it drops every `None`,
+/// even one that stands for a stored null or is a map's value, and keeps a `Value::Null` that stands for an absent field.
+pub(super) fn to_lossless_json<T: Serialize + DeserializeOwned>(
+    object: &T,
+    original: &Value,
+) -> serde_json::Result<Value> {
     let mut json = serde_json::to_value(object)?;
     let bare = without_nulls(json.clone());
     if bare == json {

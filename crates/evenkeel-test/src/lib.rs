@@ -47,6 +47,7 @@ compile_error!("evenkeel-test needs a TLS provider: enable its feature `ring` or
 
 mod assets;
 mod cluster;
+mod direct;
 mod error;
 mod kubeconfig;
 mod process;
@@ -65,6 +66,7 @@ mod upstream;
 mod wait;
 
 pub use cluster::{Backup, Cluster, ClusterBuilder, Identity};
+pub use direct::{Proposal, convert};
 pub use error::Error;
 pub use proxy::{Fault, Match, Proxy, Reply, Request};
 pub use settled::assert_settles;

@@ -6,6 +6,11 @@ use crate::{
     model::upstream::{jiff::Timestamp, kube},
     wire::substitute::substitute,
 };
+#[cfg(feature = "servers")]
+pub use crate::{
+    webhook::direct::{admit, client_over, convert, patch_of, review},
+    wire::memory::{dial, endpoints},
+};
 use std::{marker::PhantomData, rc::Rc, sync::Arc};
 
 /// While it lives, evenkeel starts no thread from this one, and its randomness, ids and time of day follow from the

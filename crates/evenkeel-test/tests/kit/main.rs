@@ -12,3 +12,4 @@ mod support;
 mod sweep;
 mod virtual_time;
 mod watches;
+mod webhooks;

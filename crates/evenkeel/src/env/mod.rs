@@ -24,5 +24,5 @@ pub(crate) use {
 #[cfg(feature = "servers")]
 pub(crate) use {
     telemetry::Observer,
-    world::{sleep_until, spawn_isolated},
+    world::{is_simulated, sleep_until, spawn_isolated},
 };

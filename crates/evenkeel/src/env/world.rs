@@ -36,7 +36,7 @@ fn simulated<T>(read: impl FnOnce(&mut Simulation) -> T) -> Option<T> {
     SIMULATION.with_borrow_mut(|simulation| simulation.as_mut().map(read))
 }
 
-pub(super) fn is_simulated() -> bool {
+pub(crate) fn is_simulated() -> bool {
     simulated(|_| ()).is_some()
 }
 

@@ -17,6 +17,7 @@ use crate::{
         upkeep::Upkeep,
     },
     wire::{
+        memory::Membership,
         response::{Response, respond, text},
         server::{Request, Server},
     },
@@ -107,6 +108,11 @@ impl Servers {
             probes.spawn_on(server.serve(None, close_probes.clone(), answer), &process.connection.background.runtime);
         }
         if let Some(server) = self.webhook_server.take() {
+            if let Some(service) = self.registration.service_host() {
+                let (certificate, stop) = (self.certificate.clone(), process.stop.clone());
+                let is_ready = Box::new(move || certificate.is_set() && !stop.is_cancelled());
+                server.join(Membership { service, is_ready });
+            }
             let routes = Routes::new(self.webhooks.clone(), process.client.clone());
             others.spawn(server.serve(Some(self.certificate.acceptor()?), close.clone(), move |request| {
                 routes.clone().answer(request)

@@ -4,6 +4,7 @@
 //! newest authority has a third of its life left. It is trusted at once, but signs only from half way to its
 //! predecessor's end, so every API server knows it long before any replica uses it.
 
+use super::keys;
 use crate::model::{Error, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{
@@ -97,7 +98,7 @@ impl Authorities {
 
 impl Authority {
     fn new(now: u64, lifetime: Duration) -> Result<Self, rcgen::Error> {
-        let (key, name) = (KeyPair::generate()?, format!("evenkeel webhook CA {now}"));
+        let (key, name) = (keys::generate()?, format!("evenkeel webhook CA {now}"));
         let expires = now.saturating_add(lifetime.as_secs()).min(END_OF_TIME);
         let mut authority = Self { name, issued: now, expires, certificate: String::new(), key: key.serialize_pem() };
         authority.certificate = authority.own_params().self_signed(&key)?.pem();
@@ -111,7 +112,7 @@ impl Authority {
     /// A server's certificate and key, in PEM form. They last as long as the authority.
     pub fn sign(&self, hosts: Vec<String>) -> Result<(String, String)> {
         let sign = || {
-            let (issuer, key) = (Issuer::new(self.own_params(), KeyPair::from_pem(&self.key)?), KeyPair::generate()?);
+            let (issuer, key) = (Issuer::new(self.own_params(), KeyPair::from_pem(&self.key)?), keys::generate()?);
             let mut params = self.params("evenkeel webhook", CertificateParams::new(hosts)?);
             params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
             Ok((params.signed_by(&key, &issuer)?.pem(), key.serialize_pem()))

@@ -1,11 +1,11 @@
 //! Receiving a review, within the bounds on memory and time.
 
-use crate::wire::server::Request;
-use http::{Method, StatusCode};
+use bytes::Bytes;
+use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::Body as _;
+use hyper::body::Body;
 use serde::{Deserialize, de::DeserializeOwned};
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// For all the requests that are being read or answered, in bytes as they arrive.
@@ -13,6 +13,11 @@ const ROOM: usize = 256 << 20;
 const SLOWEST_BODY: Duration = Duration::from_secs(10);
 /// Go writes `<` as `\u003c`.
 const LONGEST_ESCAPE: usize = 6;
+
+/// The body of a call: from a connection, or whole from a test.
+pub(crate) trait Payload: Body<Data = Bytes, Error: Display + Send> + Send + Unpin {}
+
+impl<B: Body<Data = Bytes, Error: Display + Send> + Send + Unpin> Payload for B {}
 
 /// Why a call gets an HTTP error. That, unlike a denial, lets the API server apply the webhook's failure policy.
 pub(super) struct Refusal {
@@ -62,7 +67,7 @@ impl Room {
     }
 
     /// `limit` is a [`Size`].
-    pub async fn receive(&self, request: Request, limit: usize) -> Result<(Vec<u8>, Share), Refusal> {
+    pub async fn receive(&self, request: Request<impl Payload>, limit: usize) -> Result<(Vec<u8>, Share), Refusal> {
         let too_large = || {
             Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over the limit of {} MiB", limit >> 20))
         };

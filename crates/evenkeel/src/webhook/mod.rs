@@ -2,7 +2,7 @@
 //!
 //! [`admission`] and [`conversion`] are what a user declares, and [`routes`] serves them. [`registration`] describes
 //! them to the API server. [`certificate`] is what the server presents: from files, or from the [`authority`], which
-//! [`upkeep`] renews and injects.
+//! [`upkeep`] renews and injects. [`direct`] lets the test kit call a webhook with no server.
 
 pub(crate) mod admission;
 pub(crate) mod authority;
@@ -11,7 +11,9 @@ pub(crate) mod certificate;
 pub(crate) mod conversion;
 mod converter;
 mod declared;
+pub(crate) mod direct;
 mod finalizers;
+mod keys;
 mod nulls;
 mod partial;
 mod question;

@@ -72,10 +72,16 @@ impl Registration {
         format!("{}-webhook", self.operator)
     }
 
+    /// The name under which the API server calls the Service, unless it calls a URL.
+    pub fn service_host(&self) -> Option<String> {
+        let Endpoint::Service(namespace) = &self.endpoint else { return None };
+        Some(format!("{}.{namespace}.svc", self.service()))
+    }
+
     /// The names that the certificate must bear.
     pub fn hosts(&self) -> Vec<String> {
         match &self.endpoint {
-            Endpoint::Service(namespace) => vec![format!("{}.{namespace}.svc", self.service())],
+            Endpoint::Service(_) => self.service_host().into_iter().collect(),
             Endpoint::Url(url) => vec![url.host.trim_matches(['[', ']']).into()],
         }
     }

@@ -148,6 +148,36 @@ impl Verdict {
         self
     }
 
+    /// Whether it lets the request through: it is no denial, and no [edit](Review::edit) that could not be made.
+    pub fn is_allowed(&self) -> bool {
+        self.denial.is_none() && self.patch.is_ok()
+    }
+
+    /// The reason, if it is a denial.
+    pub fn denial(&self) -> Option<&str> {
+        self.denial.as_deref()
+    }
+
+    /// The warnings, in order and as they are sent.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The JSON patch of an edit that changes something.
+    pub(super) fn patch(&self) -> Result<Option<Vec<u8>>> {
+        self.patch.clone()
+    }
+
+    /// The reverse of [`into_response`](Self::into_response).
+    pub(super) fn from_response(response: &Value) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        Self {
+            denial: (response["allowed"] != true).then(|| text(&response["status"]["message"])),
+            warnings: response["warnings"].as_array().into_iter().flatten().map(text).collect(),
+            patch: Ok(response["patch"].as_str().and_then(|patch| STANDARD.decode(patch).ok())),
+        }
+    }
+
     /// The `response` of an AdmissionReview.
     pub(super) fn into_response(self, uid: &str, may_mutate: bool) -> Result<Value> {
         let mut response = json!({"uid": uid, "allowed": self.denial.is_none(), "warnings": self.warnings});

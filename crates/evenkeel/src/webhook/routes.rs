@@ -2,7 +2,7 @@
 
 use super::{
     admission::AnyAdmission,
-    body::{Refusal, Room, parse},
+    body::{Payload, Refusal, Room, parse},
     declared::Webhooks,
     finalizers::{FinalizerChange, Identity},
     question::Question,
@@ -19,10 +19,9 @@ use crate::{
     wire::{
         request::JSON,
         response::{Response, respond, text},
-        server::Request,
     },
 };
-use http::StatusCode;
+use http::{Request, StatusCode};
 use std::{
     sync::{Arc, OnceLock},
     time::Instant,
@@ -81,7 +80,7 @@ impl Routes {
         })
     }
 
-    pub async fn answer(self: Arc<Self>, request: Request) -> Response {
+    pub async fn answer(self: Arc<Self>, request: Request<impl Payload>) -> Response {
         let Some((path, route)) = self.by_path.get_key_value(request.uri().path()) else {
             let reason = "this operator has no such webhook; apply its present manifests";
             tracing::warn!(webhook = clip(request.uri().path().to_owned(), 200), "{reason}");
@@ -95,7 +94,12 @@ impl Routes {
         call.end(review)
     }
 
-    async fn admit(self: &Arc<Self>, at: usize, request: Request, subject: Subject) -> Result<String, Refusal> {
+    async fn admit(
+        self: &Arc<Self>,
+        at: usize,
+        request: Request<impl Payload>,
+        subject: Subject,
+    ) -> Result<String, Refusal> {
         let (body, share) = self.room.receive(request, LARGEST_ADMISSION).await?;
         let (routes, over) = (self.clone(), CancellationToken::new());
         let _cancel_handler = over.clone().drop_guard();
@@ -133,7 +137,7 @@ impl Routes {
         hook.ask(question, change, self.client.clone()).await
     }
 
-    async fn convert(&self, at: usize, request: Request) -> Result<String, Refusal> {
+    async fn convert(&self, at: usize, request: Request<impl Payload>) -> Result<String, Refusal> {
         let (body, share) = self.room.receive(request, LARGEST_CONVERSION).await?;
         let webhooks = self.webhooks.clone();
         let work = async move {

@@ -1,6 +1,6 @@
 //! Finding the cluster, and later the same cluster's credentials. All of it reads files, and so blocks.
 
-use super::proxy::Environment;
+use super::{http::Http, proxy::Environment};
 use crate::model::{
     Error, Result,
     error::chain,
@@ -25,6 +25,9 @@ pub(crate) enum ConfigSource {
         kubeconfig: Option<PathBuf>,
         context: Option<String>,
     },
+    /// No cluster at all, for a webhook that a test calls directly.
+    #[cfg_attr(not(feature = "servers"), expect(dead_code))]
+    InMemory(Arc<dyn Http>),
 }
 
 impl Default for ConfigSource {
@@ -58,6 +61,7 @@ impl ConfigSource {
                 return Ok(Target { config: *config, context: None });
             }
             Self::Found { kubeconfig, context } => (kubeconfig, context),
+            Self::InMemory(_) => return Err(Error::misuse("a connection in memory has no kubeconfig")),
         };
         let mut paths: Vec<PathBuf> = match kubeconfig {
             Some(path) => vec![path],

@@ -11,6 +11,10 @@ mod fuzzing;
 pub(crate) mod http;
 pub(crate) mod kube_client;
 pub(crate) mod link;
+#[cfg(feature = "servers")]
+mod listener;
+#[cfg(feature = "servers")]
+pub(crate) mod memory;
 pub(crate) mod pages;
 mod plugin;
 mod pool;

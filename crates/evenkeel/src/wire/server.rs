@@ -1,6 +1,6 @@
 //! The HTTP server under the probes, the metrics, the webhooks and the debug page.
 
-use super::response::Response;
+use super::{listener::Listener, memory::Membership, response::Response};
 use crate::{
     env::{self, sleep, sleep_until, timeout, timeout_at},
     model::{Error, Result},
@@ -18,7 +18,6 @@ use std::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
     task::JoinSet,
 };
 use tokio_rustls::TlsAcceptor;
@@ -37,18 +36,14 @@ const DISTRUST_PAUSE: Duration = Duration::from_secs(60);
 pub(crate) type Request = http::Request<Incoming>;
 
 pub(crate) struct Server {
-    listener: TcpListener,
+    listener: Listener,
     pub address: SocketAddr,
 }
 
 impl Server {
     /// `what` is the server's name in its flag.
     pub fn bind(what: &str, address: SocketAddr) -> Result<Self> {
-        let bind = |address: SocketAddr| {
-            let listener = std::net::TcpListener::bind(address)?;
-            listener.set_nonblocking(true)?;
-            Ok::<_, io::Error>(Self { address: listener.local_addr()?, listener: TcpListener::from_std(listener)? })
-        };
+        let bind = |address| Listener::bind(address).map(|(listener, address)| Self { listener, address });
         let server = match bind(address) {
             // Every address, on a machine without IPv6.
             Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != io::ErrorKind::AddrInUse => {
@@ -64,9 +59,16 @@ impl Server {
         Ok(server)
     }
 
+    /// In a simulation, puts it behind a Service. In a cluster, Kubernetes does that.
+    pub fn join(&self, membership: Membership) {
+        if let Listener::Memory(listener) = &self.listener {
+            listener.join(membership);
+        }
+    }
+
     /// Answers requests until `close`, and then lets those under way finish.
     pub async fn serve<Fut>(
-        self,
+        mut self,
         tls: Option<TlsAcceptor>,
         close: CancellationToken,
         answer: impl Fn(Request) -> Fut + Send + Sync + 'static,
@@ -83,14 +85,13 @@ impl Server {
                 accepted = self.listener.accept(), if connections.len() < CONNECTIONS => accepted,
             };
             let stream = match accepted {
-                Ok((stream, _)) => stream,
+                Ok(stream) => stream,
                 Err(error) => {
                     tracing::warn!(address = %self.address, "cannot accept a connection: {error}");
                     sleep(Duration::from_millis(200)).await;
                     continue;
                 }
             };
-            let _ = stream.set_nodelay(true);
             let (tls, answer, close) = (tls.clone(), answer.clone(), close.clone());
             let handshakes = handshakes.clone();
             connections.spawn(async move {

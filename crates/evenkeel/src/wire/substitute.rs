@@ -15,10 +15,15 @@ thread_local! {
 }
 
 pub(crate) fn substitute(network: Option<Network>) {
+    #[cfg(feature = "servers")]
+    super::memory::forget_listeners();
     NETWORK.set(network);
 }
 
 pub(super) async fn connect(source: ConfigSource) -> Result<Link> {
+    if let ConfigSource::InMemory(http) = source {
+        return Ok(Link { http, host: "memory".into(), default_namespace: "default".into() });
+    }
     match simulated(&source) {
         Some(link) => link,
         None => link::connect(source).await,

@@ -1,0 +1,4 @@
+//! An operator's own webhooks: called directly, and by a real and a simulated cluster.
+
+mod direct;
+mod fixtures;

@@ -12,6 +12,11 @@ impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }
+
+    /// For what was asked of a simulation, and only a real cluster has.
+    pub(crate) fn not_simulated(what: &str) -> Self {
+        Self(format!("a simulation has no {what}: use a real cluster, outside `simulate`"))
+    }
 }
 
 impl fmt::Display for Error {

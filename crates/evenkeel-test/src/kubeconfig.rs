@@ -4,7 +4,16 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+
+/// The file that a cluster, an identity or a proxy has unless it is simulated.
+#[track_caller]
+pub(crate) fn expect_file(path: Option<&Path>) -> &Path {
+    match path {
+        Some(path) => path,
+        None => panic!("{}", Error::not_simulated("kubeconfig files")),
+    }
+}
 
 /// The text of a kubeconfig for `config`. Values are written as JSON, which is also YAML.
 pub(crate) fn render(config: &kube::Config, authority: Option<&Path>) -> Result<String> {

@@ -1,8 +1,9 @@
-//! A real Kubernetes control plane and a fault proxy, for testing controllers on Linux and macOS.
+//! Simulated and real Kubernetes control planes and a fault proxy, for testing controllers on Linux and macOS.
 //!
-//! A [`Cluster`] runs etcd and kube-apiserver on loopback. A [`Proxy`] stands between it and the code under test,
-//! counts requests, and holds, cuts or answers those that a [`Match`] selects. A [`Sweep`] tries such faults at
-//! each of an operator's writes.
+//! A [`Cluster`] runs etcd and kube-apiserver on loopback. Within [`simulate`] it is a server in memory, on virtual
+//! time, and the same test body runs on either. A [`Proxy`] stands between it and the code under test, counts requests,
+//! and holds, cuts or answers those that a [`Match`] selects. A [`Sweep`] tries such faults at each of an operator's
+//! writes.
 //!
 //! ```no_run
 //! use evenkeel_test::{Cluster, Match, Proxy, Reply};
@@ -24,7 +25,7 @@
 //!
 //! # Binaries
 //!
-//! A cluster takes its binaries from the first of these that has them, and reports an install on standard error:
+//! A real cluster takes its binaries from the first of these that has them, and reports an install on standard error:
 //!
 //! 1. The directory that `KUBEBUILDER_ASSETS` names. If that is set, nothing else is tried.
 //! 2. The cache, `evenkeel/control-plane` in `XDG_CACHE_HOME` or `~/.cache`.
@@ -55,6 +56,7 @@ mod proxy;
 pub mod scrape;
 mod scratch;
 mod settled;
+mod simulate;
 #[doc(hidden)]
 pub mod simulated;
 #[doc(hidden)]
@@ -63,10 +65,12 @@ mod sweep;
 mod tls;
 mod upstream;
 mod wait;
+mod world;
 
 pub use cluster::{Backup, Cluster, ClusterBuilder, Identity};
 pub use error::Error;
 pub use proxy::{Fault, Match, Proxy, Reply, Request};
 pub use settled::assert_settles;
+pub use simulate::simulate;
 pub use sweep::{Scene, Sweep};
 pub use wait::eventually;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::{Context, Error, Result};
+use crate::world::World;
 
 /// How long anything but the start of a server may take.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -77,7 +78,10 @@ where
     Ok(())
 }
 
-/// Runs file or process work off the caller's runtime.
+/// Runs file or process work off the caller's runtime. In a simulation it runs in place, and so takes no time.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    if World::current().is_some() {
+        return work();
+    }
     tokio::task::spawn_blocking(work).await.or_cannot("finish a blocking task")?
 }

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use http::{Method, StatusCode};
+use evenkeel::Options;
+use http::{Method, StatusCode, Uri};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use parking_lot::Mutex;
 use serde_json::json;
 
 use super::rest::{Rest, segment};
-use super::{Cluster, pki, unique};
+use super::{Cluster, unique::unique};
 use crate::error::{Error, Result};
 use crate::kubeconfig;
 use crate::wait::until;
@@ -26,7 +27,10 @@ pub struct Identity {
     name: String,
     token: String,
     config: kube::Config,
-    kubeconfig: PathBuf,
+    /// Of the cluster's own proxy.
+    proxy: Uri,
+    /// `None` in a simulation.
+    kubeconfig: Option<PathBuf>,
     grants: Mutex<Vec<Grant>>,
 }
 
@@ -46,7 +50,7 @@ impl Cluster {
         let namespace = self.namespace("identity").await?;
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
         let account = json!({ "metadata": { "name": name } });
-        self.plan.api.post(&format!("create the ServiceAccount {name}"), &path, &account).await?;
+        self.api().post(&format!("create the ServiceAccount {name}"), &path, &account).await?;
         let identity = self.log_in(&namespace, name, "default").await?;
         identity.grant(None, rules).await?;
         Ok(identity)
@@ -58,10 +62,10 @@ impl Cluster {
     }
 
     async fn log_in(&self, namespace: &str, name: &str, default_namespace: &str) -> Result<Identity> {
-        let plan = &self.plan;
         let action = format!("get a token for the ServiceAccount {namespace}/{name}");
         let path = format!("/api/v1/namespaces/{}/serviceaccounts/{}/token", segment(namespace), segment(name));
-        let answer = plan.api.post(&action, &path, &json!({ "spec": { "expirationSeconds": TOKEN_SECONDS } })).await?;
+        let answer =
+            self.api().post(&action, &path, &json!({ "spec": { "expirationSeconds": TOKEN_SECONDS } })).await?;
         let Some(token) = answer["status"]["token"].as_str().map(str::to_owned) else {
             return Err(Error::new(format!("cannot {action}: the server's answer has none")));
         };
@@ -69,14 +73,15 @@ impl Cluster {
         let mut config = self.config();
         config.auth_info.token = Some(token.clone().into());
         config.default_namespace = default_namespace.to_owned();
-        let text = kubeconfig::render(&config, Some(&plan.dir.path().join(pki::AUTHORITY)))?;
+        let kubeconfig = self.real().map(|real| real.write_kubeconfig(&config)).transpose()?;
         Ok(Identity {
-            admin: plan.api.clone(),
+            admin: self.api().clone(),
             namespace: namespace.to_owned(),
             name: name.to_owned(),
             token,
             config,
-            kubeconfig: plan.dir.write(&format!("kubeconfig-{}", unique()), &text)?,
+            proxy: self.proxy().config().cluster_url,
+            kubeconfig,
             grants: Mutex::default(),
         })
     }
@@ -129,9 +134,21 @@ impl Identity {
         self.config.clone()
     }
 
+    /// As [`Cluster::options`], for an operator that acts as this identity.
+    pub fn options(&self) -> Options {
+        let mut config = self.config();
+        config.cluster_url = self.proxy.clone();
+        Options::default().config(config)
+    }
+
     /// A kubeconfig file equal to [`config`](Self::config). It lasts as long as the [`Cluster`].
+    ///
+    /// # Panics
+    ///
+    /// If the cluster is simulated.
+    #[track_caller]
     pub fn kubeconfig(&self) -> &Path {
-        &self.kubeconfig
+        kubeconfig::expect_file(self.kubeconfig.as_deref())
     }
 
     /// The bearer token, valid for 30 days or until the ServiceAccount is deleted.

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use evenkeel::Operator;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::Value;
 
 use super::identity::MARKER_GROUP;
-use super::{Cluster, Identity, unique};
+use super::{Cluster, Identity, documents};
 use crate::error::{Context, Error, Result};
 use crate::wait::blocking;
 
@@ -27,7 +28,14 @@ impl Cluster {
         self.install(&manifests.await?).await
     }
 
-    /// Applies an operator's manifests with kubectl, and returns the identity of the one ServiceAccount in them.
+    /// As [`install`](Self::install), with what the command `manifests` would print for `operator`. It runs no program
+    /// of the operator's, and does not start it.
+    pub async fn install_from(&self, operator: Operator) -> Result<Identity> {
+        self.install_objects(evenkeel::simulation::default_manifests(operator).or_cannot(ACTION)?).await
+    }
+
+    /// Applies an operator's manifests, and returns the identity of the one ServiceAccount in them. A real cluster
+    /// takes them from kubectl, and a simulated one as in [`load`](Self::load).
     ///
     /// It returns once their CRDs are served and their RBAC rules are in force. Run the operator as that identity, and
     /// a missing permission fails the test. Its Deployment runs nothing, because there is no kubelet. Calls may be
@@ -36,26 +44,19 @@ impl Cluster {
     /// Nothing answers behind its Service either, so its admission webhooks are installed to fail open. To have them
     /// called, start the operator with a webhook URL.
     pub async fn install(&self, manifests: &str) -> Result<Identity> {
-        // kubectl reads them, since its YAML is not quite anybody else's: `0440` is octal, and a List is its items.
-        let text =
-            self.run_kubectl(&["patch", "--local", "--type=json", "--patch=[]", "--output=json"], manifests).await?;
-        let objects = serde_json::Deserializer::from_slice(&text).into_iter().collect::<Result<Vec<Value>, _>>();
-        let mut objects = objects.or_cannot(ACTION)?;
+        self.install_objects(self.read_manifests(manifests).await?).await
+    }
+
+    async fn install_objects(&self, mut objects: Vec<Value>) -> Result<Identity> {
         let webhooks = objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()).flatten();
         for webhook in webhooks.filter(|webhook| webhook["clientConfig"]["service"].is_object()) {
             webhook["failurePolicy"] = "Ignore".into();
         }
-        let of_kind = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
-        let [account] = of_kind("ServiceAccount").collect::<Vec<_>>()[..] else {
+        let accounts = objects.iter().filter(|object| object["kind"] == "ServiceAccount");
+        let [account] = accounts.collect::<Vec<_>>()[..] else {
             return Err(Error::new(format!("cannot {ACTION}: they must hold exactly one ServiceAccount")));
         };
-        for crd in of_kind("CustomResourceDefinition") {
-            self.install_crd(serde_json::from_value(crd.clone()).or_cannot(ACTION)?).await?;
-        }
-
-        // Not as a List, which kubectl checks by rules of its own that refuse a null in an enum.
-        let stream: String = objects.iter().map(|object| format!("{object}\n")).collect();
-        self.run_kubectl(&["apply", "--server-side", "--force-conflicts"], &stream).await?;
+        self.apply_manifests(&objects).await?;
 
         let part = |field: &str| account["metadata"][field].as_str().unwrap_or("default");
         let identity = self.service_account(part("namespace"), part("name")).await?;
@@ -72,19 +73,21 @@ impl Cluster {
         Ok(identity)
     }
 
-    /// What kubectl prints, with `manifests` as its file.
-    async fn run_kubectl(&self, args: &[&str], manifests: &str) -> Result<Vec<u8>> {
-        let file = self.plan.dir.write(&format!("manifests-{}", unique()), manifests)?;
-        let mut kubectl = Command::new(self.kubectl());
-        kubectl.arg("--kubeconfig").arg(self.kubeconfig());
-        kubectl.arg("--cache-dir").arg(self.plan.dir.path().join("kubectl"));
-        // A person's preferences can add flags to a command.
-        kubectl.env("KUBERC", "off");
-        kubectl.args(args).arg("--filename").arg(file).stdin(Stdio::null());
-        let output = blocking(move || kubectl.output().or_cannot("run kubectl")).await?;
-        if !output.status.success() {
-            return Err(Error::new(format!("cannot {ACTION}: {}", String::from_utf8_lossy(&output.stderr).trim())));
+    async fn read_manifests(&self, manifests: &str) -> Result<Vec<Value>> {
+        let Some(real) = self.real() else { return documents::parse(manifests).or_cannot(ACTION) };
+        // Its users will apply them with kubectl, whose YAML is not quite anybody else's.
+        let print = ["patch", "--local", "--type=json", "--patch=[]", "--output=json"];
+        let text = real.run_kubectl(ACTION, &print, manifests).await?;
+        serde_json::Deserializer::from_slice(&text).into_iter().collect::<Result<_, _>>().or_cannot(ACTION)
+    }
+
+    async fn apply_manifests(&self, objects: &[Value]) -> Result<()> {
+        let Some(real) = self.real() else { return self.load_objects(objects.to_vec()).await };
+        for crd in objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
+            self.install_crd(serde_json::from_value(crd.clone()).or_cannot(ACTION)?).await?;
         }
-        Ok(output.stdout)
+        // Not as a List, which kubectl checks by rules of its own that refuse a null in an enum.
+        let stream: String = objects.iter().map(|object| format!("{object}\n")).collect();
+        real.run_kubectl(ACTION, &["apply", "--server-side", "--force-conflicts"], &stream).await.map(drop)
     }
 }

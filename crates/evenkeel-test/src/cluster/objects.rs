@@ -5,20 +5,20 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use serde_json::{Value, json};
 
 use super::rest::{Answer, segment};
-use super::{Cluster, unique};
+use super::{Cluster, unique::unique};
 use crate::error::{Context, Error, Result};
 use crate::wait::{PATIENCE, Pace, until};
 
 impl Cluster {
     /// Creates a namespace that no other call has, and returns its name: `prefix`, cut to fit, and a random suffix.
     ///
-    /// With a controller manager, it also waits for the `default` ServiceAccount, without which Pods are refused.
+    /// With a real controller manager, it also waits for the `default` ServiceAccount, without which Pods are refused.
     pub async fn namespace(&self, prefix: &str) -> Result<String> {
-        let api = &self.plan.api;
+        let api = self.api();
         let name = format!("{prefix:.52}-{}", unique());
         let namespace = json!({ "metadata": { "name": name } });
         api.post(&format!("create the namespace {name}"), "/api/v1/namespaces", &namespace).await?;
-        if self.has_controller_manager() {
+        if self.has_controller_manager() && self.real().is_some() {
             let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
             until(&format!("the controller manager to make the ServiceAccount {name}/default"), || async {
                 Ok(api.get(&account).await?.status.is_success())
@@ -34,7 +34,7 @@ impl Cluster {
     /// A new definition restarts the controller manager, if there is one: its garbage collector would otherwise
     /// take up to 30 s to learn of the kind.
     pub async fn install_crd(&self, crd: CustomResourceDefinition) -> Result<()> {
-        let api = &self.plan.api;
+        let api = self.api();
         let (group, plural) = (segment(&crd.spec.group), segment(&crd.spec.names.plural));
         let name = format!("{plural}.{group}");
         let action = format!("install the CustomResourceDefinition {name}");
@@ -58,19 +58,20 @@ impl Cluster {
             .await?;
         }
 
-        if created && self.has_controller_manager() {
-            let mut running = self.running.lock().await;
-            running.controller_manager = None;
-            self.plan.start_controller_manager(&mut running).await?;
+        if created
+            && self.has_controller_manager()
+            && let Some(real) = self.real()
+        {
+            real.restart_controller_manager().await?;
         }
         Ok(())
     }
 
-    async fn apply(&self, action: &str, path: &str, object: &Value) -> Result<Answer> {
+    pub(super) async fn apply(&self, action: &str, path: &str, object: &Value) -> Result<Answer> {
         let path = format!("{path}?fieldManager=evenkeel-test&force=true");
         let mut pace = Pace::new(PATIENCE);
         loop {
-            let answer = self.plan.api.send(action, Method::PATCH, &path, Some(object)).await?;
+            let answer = self.api().send(action, Method::PATCH, &path, Some(object)).await?;
             // Two applies can race to create.
             if answer.status != StatusCode::CONFLICT || !pace.pause().await {
                 return Ok(answer);

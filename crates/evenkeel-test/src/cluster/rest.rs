@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::{Method, StatusCode, header};
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
@@ -24,8 +24,9 @@ pub(super) struct Answer {
 }
 
 impl Rest {
-    pub(super) fn new(config: &kube::Config, token: Option<String>) -> Result<Self> {
-        Ok(Self { upstream: Upstream::new(config, 0)?, token })
+    /// `upstream` must keep no idle connection.
+    pub(super) fn new(upstream: Upstream, token: Option<String>) -> Self {
+        Self { upstream, token }
     }
 
     /// Makes one request. `action` completes "cannot …". A PATCH is a server-side apply.
@@ -36,12 +37,13 @@ impl Rest {
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
-        let body = Full::new(body.map(|body| Bytes::from(json_that_is_yaml(body))).unwrap_or_default());
+        let body = body.map(|body| Bytes::from(json_that_is_yaml(body))).unwrap_or_default();
         let request = request.body(body).or_cannot(action)?;
         let exchange = async {
             let response = self.upstream.send(request).await.or_cannot(action)?;
             let status = response.status();
-            let bytes = response.into_body().collect().await.or_cannot(action)?.to_bytes();
+            let collected = response.into_body().collect().await.map_err(std::io::Error::other);
+            let bytes = collected.or_cannot(action)?.to_bytes();
             let body = serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
             Ok(Answer { status, body })
         };

@@ -1,74 +1,56 @@
-//! What happens to etcd: compaction, backup and restore.
+//! What happens to a cluster's data: compaction, backup and restore.
 
-use std::path::Path;
-use std::{fmt, fs, io};
+use std::fmt;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::Method;
-use serde_json::json;
-
-use super::Cluster;
-use super::servers::{ETCD_DATA, Running};
-use crate::error::{Context, Error, Result};
+use super::handle::{Cluster, Servers};
+use crate::error::{Error, Result};
 use crate::scratch::Scratch;
-use crate::wait::{blocking, until};
-
-/// Where API servers tell each other of a compaction. From 1.34 the watch cache follows it.
-const COMPACTION_KEY: &str = "compact_rev_key";
+use crate::simulated::Snapshot;
 
 /// A copy of a cluster's data, from [`Cluster::backup`]. Dropping it removes the copy.
 pub struct Backup {
-    dir: Scratch,
+    data: Data,
+}
+
+enum Data {
+    Files(Scratch),
+    Memory(Snapshot),
 }
 
 impl Cluster {
     /// Where etcd serves its clients, over plain HTTP. The API server checks nothing that is written there.
+    ///
+    /// # Panics
+    ///
+    /// If the cluster is simulated.
+    #[track_caller]
     pub fn etcd_url(&self) -> String {
-        self.plan.etcd_url()
+        self.expect_real("etcd").plan.etcd_url()
     }
 
     /// Discards etcd's history before the present revision.
     ///
-    /// The API server's watch cache has a history of its own. For older resource versions and continue tokens to
-    /// expire at once, start it with `--watch-cache=false` or [restart](Self::restart_api_server) it.
+    /// A real API server's watch cache has a history of its own. For older resource versions and continue tokens to
+    /// expire at once, start it with `--watch-cache=false` or [restart](Self::restart_api_server) it. On a simulated
+    /// one they always do.
     pub async fn compact(&self) -> Result<()> {
-        let action = "compact etcd";
-        let _no_restart = self.running.lock().await;
-        let etcd = &self.plan.etcd;
-        let key = BASE64_STANDARD.encode(COMPACTION_KEY);
-        let range = etcd.post(action, "/v3/kv/range", &json!({ "key": key })).await?;
-        let Some(revision) = range["header"]["revision"].as_str() else {
-            return Err(Error::new(format!("cannot {action}: its answer has no revision: {range}")));
-        };
-        etcd.post(action, "/v3/kv/put", &json!({ "key": key, "value": BASE64_STANDARD.encode(revision) })).await?;
-        let compaction = json!({ "revision": revision, "physical": true });
-        let answer = etcd.send(action, Method::POST, "/v3/kv/compaction", Some(&compaction)).await?;
-        // The API server's own compaction may have come in between.
-        if answer.message().contains("has been compacted") { Ok(()) } else { answer.success(action).map(drop) }
+        match &self.servers {
+            Servers::Real(real) => real.compact().await?,
+            Servers::Simulated(simulated) => simulated.server.compact(),
+        }
+        Ok(())
     }
 
     /// Copies the data, with every write that has been answered.
     ///
-    /// etcd is down while it is copied. The API server keeps running and watches stay open, but other requests
+    /// A real etcd is down while it is copied. The API server keeps running and watches stay open, but other requests
     /// made meanwhile may stall or fail.
     pub async fn backup(&self) -> Result<Backup> {
-        let mut running = self.running.lock().await;
-        running.etcd = None;
-        let data = self.plan.dir.path().join(ETCD_DATA);
-        let backup = blocking(move || {
-            let dir = Scratch::new()?;
-            copy(&data, &dir.path().join(ETCD_DATA)).or_cannot(format_args!("copy {}", data.display()))?;
-            Ok(Backup { dir })
-        })
-        .await;
-        self.plan.start_etcd(&mut running).await?;
-        if running.api_server.is_some() {
-            until("the API server to reach etcd again", || async {
-                Ok(self.plan.api.get("/readyz").await?.status.is_success())
-            })
-            .await?;
-        }
-        backup
+        let data = match &self.servers {
+            Servers::Real(real) => Data::Files(real.backup().await?),
+            Servers::Simulated(simulated) => Data::Memory(simulated.server.backup()),
+        };
+        Ok(Backup { data })
     }
 
     /// Puts back the data of `backup` and restarts every server, on the same ports. Returns once they are ready.
@@ -76,36 +58,23 @@ impl Cluster {
     /// The revision is not bumped, so resource versions go back and are given out again. A backup can be restored
     /// any number of times.
     pub async fn restore(&self, backup: &Backup) -> Result<()> {
-        let mut running = self.running.lock().await;
-        *running = Running::default();
-        let (saved, data) = (backup.dir.path().join(ETCD_DATA), self.plan.dir.path().join(ETCD_DATA));
-        blocking(move || {
-            let replace = fs::remove_dir_all(&data).and_then(|()| copy(&saved, &data));
-            replace.or_cannot(format_args!("restore {}", data.display()))
-        })
-        .await?;
-        self.plan.start_all(&mut running).await
-    }
-}
-
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    fs::create_dir(to)?;
-    fs::set_permissions(to, from.metadata()?.permissions())?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
-        if entry.file_type()?.is_dir() {
-            copy(&from, &to)?;
-        } else if from.extension().is_none_or(|extension| extension != "tmp") {
-            // What is skipped is 64 MB set aside for the next log segment.
-            fs::copy(from, to)?;
+        match (&self.servers, &backup.data) {
+            (Servers::Real(real), Data::Files(dir)) => real.restore(dir).await?,
+            (Servers::Simulated(simulated), Data::Memory(snapshot)) => simulated.server.restore(snapshot).await,
+            _ => {
+                let cause = "only one of it and the cluster is simulated. Take the backup from this cluster.";
+                return Err(Error::new(format!("cannot restore the backup: {cause}")));
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
 impl fmt::Debug for Backup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Backup").field("path", &self.dir.path()).finish()
+        match &self.data {
+            Data::Files(dir) => f.debug_struct("Backup").field("path", &dir.path()).finish(),
+            Data::Memory(snapshot) => f.debug_struct("Backup").field("snapshot", snapshot).finish(),
+        }
     }
 }

@@ -3,38 +3,43 @@
 mod fault;
 mod framing;
 mod matcher;
+mod memory;
 mod progress;
 mod relay;
 mod reply;
 mod request;
+mod socket;
 mod state;
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
 pub use self::fault::Fault;
 pub use self::matcher::Match;
 pub(crate) use self::progress::{OpenWatch, Position};
+use self::relay::Relay;
 pub use self::reply::Reply;
 pub use self::request::Request;
+use self::socket::Socket;
 use self::state::{Action, State};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::kubeconfig;
 use crate::scratch::Scratch;
 use crate::upstream::Upstream;
 use crate::wait::blocking;
+use crate::world::World;
 
 /// A loopback HTTP/1.1 proxy that records every request, and injects the faults that a test asks for.
 ///
 /// It passes on each client's own `Authorization` header, and has a thread of its own, so it serves while a test
 /// blocks. If the server cannot be reached, it closes the client's connection. It does not upgrade connections, as
 /// `exec` and port forwarding need. Dropping it closes them all.
+///
+/// Within [`simulate`](crate::simulate) it has the same faults, and no socket or thread.
 ///
 /// # Several faults at once
 ///
@@ -44,9 +49,12 @@ use crate::wait::blocking;
 pub struct Proxy {
     state: Arc<Mutex<State>>,
     config: kube::Config,
-    kubeconfig: PathBuf,
-    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
-    _dir: Scratch,
+    /// `None` in a simulation.
+    kubeconfig: Option<PathBuf>,
+    /// Serves until it is dropped.
+    _front: Box<dyn Send + Sync>,
+    /// Where the kubeconfig is, unless that is in its cluster's directory.
+    _dir: Option<Scratch>,
 }
 
 impl Proxy {
@@ -54,34 +62,48 @@ impl Proxy {
     ///
     /// # Errors
     ///
-    /// If that server is not on loopback: the proxy speaks plain HTTP, and is no way into a real cluster.
+    /// If that server is not on loopback: the proxy speaks plain HTTP, and is no way into a real cluster. In a
+    /// simulation, if the server is no part of that.
     pub async fn start(config: kube::Config) -> Result<Self> {
+        if let Some(world) = World::current() {
+            return Self::in_memory(&world, config);
+        }
         let host = config.cluster_url.host().unwrap_or_default();
         if host != "localhost" && !host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
             return Err(Error::new(format!(
                 "cannot start a proxy to {host:?}: it is not a loopback address. Pass the config of a test cluster."
             )));
         }
-        blocking(move || Self::listen(config)).await
+        let dir = blocking(Scratch::new).await?;
+        let mut proxy = Self::on_loopback(config, &dir).await?;
+        proxy._dir = Some(dir);
+        Ok(proxy)
     }
 
-    fn listen(mut config: kube::Config) -> Result<Self> {
-        let action = "start a proxy on 127.0.0.1";
-        let upstream = Upstream::new(&config, 64)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().or_cannot(action)?;
-        let listener = runtime.block_on(tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).or_cannot(action)?;
-        config.cluster_url =
-            format!("http://{}", listener.local_addr().or_cannot(action)?).parse().or_cannot(action)?;
+    /// Its kubeconfig goes into `dir`.
+    pub(crate) async fn on_loopback(mut config: kube::Config, dir: &Scratch) -> Result<Self> {
+        let state = Arc::<Mutex<State>>::default();
+        let (server, shared) = (config.clone(), state.clone());
+        let listen = move || Socket::listen(Relay { upstream: Upstream::over_tcp(&server, 64)?, state: shared });
+        let front = blocking(listen).await?;
+        config.cluster_url = front.url.clone();
         config.proxy_url = None;
-        let dir = Scratch::new()?;
-        let kubeconfig = dir.write("kubeconfig", &kubeconfig::render(&config, None)?)?;
+        let kubeconfig = dir.write("proxy-kubeconfig", &kubeconfig::render(&config, None)?)?;
+        Ok(Self { state, config, kubeconfig: Some(kubeconfig), _front: Box::new(front), _dir: None })
+    }
 
-        let state = Arc::new(Mutex::new(State::default()));
-        let (stop, stopped) = oneshot::channel();
-        runtime.spawn(relay::serve(listener, upstream, state.clone()));
-        let thread = std::thread::Builder::new().name("evenkeel-proxy".to_owned());
-        let thread = thread.spawn(move || runtime.block_on(stopped).unwrap_or_default()).or_cannot(action)?;
-        Ok(Self { state, config, kubeconfig, thread: Some((stop, thread)), _dir: dir })
+    pub(crate) fn in_memory(world: &Arc<World>, mut config: kube::Config) -> Result<Self> {
+        if !world.has_host(&config.cluster_url) {
+            return Err(Error::new(format!(
+                "cannot start a proxy to {}: it is no part of this simulation. Pass the config of one of its clusters.",
+                config.cluster_url
+            )));
+        }
+        let state = Arc::<Mutex<State>>::default();
+        let relay = Relay { upstream: Upstream::in_memory(world.clone(), &config), state: state.clone() };
+        let front = world.listen("proxy", Arc::new(relay))?;
+        config.cluster_url = front.url();
+        Ok(Self { state, config, kubeconfig: None, _front: Box::new(front), _dir: None })
     }
 
     /// The configuration that the proxy was started with, credentials included, but with the proxy's address.
@@ -92,8 +114,13 @@ impl Proxy {
     /// A kubeconfig file with the address and credentials of [`config`](Self::config). It lasts as long as the proxy.
     ///
     /// kubectl and other Go clients send no credentials over plain HTTP, so they cannot use it.
+    ///
+    /// # Panics
+    ///
+    /// In a simulation.
+    #[track_caller]
     pub fn kubeconfig(&self) -> &Path {
-        &self.kubeconfig
+        kubeconfig::expect_file(self.kubeconfig.as_deref())
     }
 
     /// Holds back the events of open and new watches, until they are [released](Fault::release),
@@ -189,10 +216,7 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.thread.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
+        self.state.lock().close();
     }
 }
 

@@ -1,8 +1,7 @@
 //! How far a watch has been passed on to its client.
 
-use std::time::Instant;
-
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::Request;
 use super::framing::{self, Event, Kind};

@@ -2,44 +2,26 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use evenkeel::simulation::Body;
 use futures_util::{Stream, stream};
 use http::{HeaderMap, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::{Frame, Incoming};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::Request;
 use super::framing::Splitter;
 use super::state::{End, Flow, FlowId, State};
 use crate::upstream::Upstream;
 
-pub(super) async fn serve(listener: TcpListener, upstream: Upstream, state: Arc<Mutex<State>>) {
-    loop {
-        let Ok((socket, _)) = listener.accept().await else {
-            // Out of descriptors, most likely. Others may close.
-            tokio::time::sleep(Duration::from_millis(10)).await;
-            continue;
-        };
-        let _ = socket.set_nodelay(true);
-        let (upstream, state) = (upstream.clone(), state.clone());
-        tokio::spawn(async move {
-            let sever = Arc::new(Notify::new());
-            let service = service_fn(|request| handle(request, upstream.clone(), state.clone(), sever.clone()));
-            tokio::select! {
-                biased;
-                () = sever.notified() => {}
-                _ = http1::Builder::new().serve_connection(TokioIo::new(socket), service) => {}
-            }
-        });
-    }
+/// All of a proxy but its front, which takes the requests in.
+#[derive(Clone)]
+pub(super) struct Relay {
+    pub(super) upstream: Upstream,
+    pub(super) state: Arc<Mutex<State>>,
 }
 
 /// A flow, shared by its two sides. It leaves the state when both are done.
@@ -71,7 +53,7 @@ impl Drop for Exchange {
     }
 }
 
-/// The client's side. hyper drops it when the response is complete or the connection is gone.
+/// The client's side. The front drops it when the response is complete or the connection is gone.
 struct Downstream(Arc<Exchange>);
 
 impl Drop for Downstream {
@@ -80,54 +62,54 @@ impl Drop for Downstream {
     }
 }
 
-/// An error makes hyper close the connection with no response.
-async fn handle(
-    request: http::Request<Incoming>,
-    upstream: Upstream,
-    state: Arc<Mutex<State>>,
-    sever: Arc<Notify>,
-) -> io::Result<Response<StreamBody<impl Stream<Item = io::Result<Frame<Bytes>>>>>> {
-    let arrived = Instant::now();
-    let (mut head, body) = request.into_parts();
-    let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
-    let record = Request::new(&head, body.clone(), arrived);
-    let watch = record.is_watch();
-    strip_connection_headers(&mut head.headers);
-    if watch {
-        // Events could not be told apart in a compressed stream.
-        head.headers.remove(header::ACCEPT_ENCODING);
-    }
-
-    let changed = Arc::new(Notify::new());
-    let (id, cut) = {
-        let mut state = state.lock();
-        let id = state.arrive(record, changed.clone(), sever);
-        (id, state.flows.get(&id).is_none_or(|flow| !flow.connected))
-    };
-    let client = Downstream(Arc::new(Exchange { id, state, changed }));
-    if cut {
-        return Err(broken());
-    }
-    // A task of its own, so that a request takes effect even if its client hangs up.
-    tokio::spawn(forward(client.0.clone(), upstream, http::Request::from_parts(head, Full::new(body)), watch));
-
-    let head = client.0.wait(|state| state.take_head(id)).await.map_err(|_| broken())?;
-    let body = stream::unfold(client, move |client| async move {
-        match client.0.wait(|state| state.take_chunk(id)).await {
-            Ok(chunk) => Some((Ok(Frame::data(chunk)), client)),
-            Err(End::Clean) => None,
-            Err(End::Broken) => {
-                // hyper flushes only when the body makes it wait, and an error discards what it has not sent.
-                tokio::task::yield_now().await;
-                Some((Err(broken()), client))
-            }
+impl Relay {
+    /// Serves one request. The front must break the client's connection at an error, and when `sever` is notified.
+    pub(super) async fn handle(
+        self,
+        request: http::Request<Bytes>,
+        sever: Arc<Notify>,
+    ) -> io::Result<Response<impl Stream<Item = io::Result<Bytes>>>> {
+        let Self { upstream, state } = self;
+        let (mut head, body) = request.into_parts();
+        let record = Request::new(&head, body.clone(), Instant::now().into_std());
+        let watch = record.is_watch();
+        strip_connection_headers(&mut head.headers);
+        if watch {
+            // Events could not be told apart in a compressed stream.
+            head.headers.remove(header::ACCEPT_ENCODING);
         }
-    });
-    Ok(head.map(|()| StreamBody::new(body)))
+
+        let changed = Arc::new(Notify::new());
+        let (id, cut) = {
+            let mut state = state.lock();
+            let id = state.arrive(record, changed.clone(), sever);
+            (id, state.flows.get(&id).is_none_or(|flow| !flow.connected))
+        };
+        let client = Downstream(Arc::new(Exchange { id, state, changed }));
+        if cut {
+            return Err(broken());
+        }
+        // A task of its own, so that a request takes effect even if its client hangs up.
+        tokio::spawn(forward(client.0.clone(), upstream, http::Request::from_parts(head, body), watch));
+
+        let head = client.0.wait(|state| state.take_head(id)).await.map_err(|_| broken())?;
+        let body = stream::unfold(client, move |client| async move {
+            match client.0.wait(|state| state.take_chunk(id)).await {
+                Ok(chunk) => Some((Ok(chunk), client)),
+                Err(End::Clean) => None,
+                Err(End::Broken) => {
+                    // hyper flushes only when the body makes it wait, and an error discards what it has not sent.
+                    tokio::task::yield_now().await;
+                    Some((Err(broken()), client))
+                }
+            }
+        });
+        Ok(head.map(|()| body))
+    }
 }
 
 /// The server's side.
-async fn forward(exchange: Arc<Exchange>, upstream: Upstream, request: http::Request<Full<Bytes>>, watch: bool) {
+async fn forward(exchange: Arc<Exchange>, upstream: Upstream, request: http::Request<Bytes>, watch: bool) {
     let (id, state) = (exchange.id, &exchange.state);
     let (muted, reply) = exchange.wait_flow(|flow| (!flow.is_delayed()).then(|| (flow.muted, flow.reply.take()))).await;
     if muted {
@@ -162,7 +144,7 @@ async fn forward(exchange: Arc<Exchange>, upstream: Upstream, request: http::Req
     }
 }
 
-async fn pump(exchange: &Exchange, mut body: Incoming, mut splitter: Option<Splitter>) -> End {
+async fn pump(exchange: &Exchange, mut body: Body, mut splitter: Option<Splitter>) -> End {
     let (id, state) = (exchange.id, &exchange.state);
     let end = loop {
         exchange.wait_flow(|flow| flow.has_room().then_some(())).await;
@@ -188,6 +170,6 @@ fn strip_connection_headers(headers: &mut HeaderMap) {
     }
 }
 
-fn broken() -> io::Error {
+pub(super) fn broken() -> io::Error {
     io::ErrorKind::ConnectionAborted.into()
 }

@@ -88,7 +88,7 @@ impl Request {
         self.status
     }
 
-    /// When the request reached the proxy.
+    /// When the request reached the proxy. In a simulation that is a time of Tokio's clock, and not of the system's.
     pub fn arrived(&self) -> Instant {
         self.arrived
     }

@@ -170,6 +170,15 @@ impl State {
         }
     }
 
+    /// Breaks every connection, and lets no delayed request go on.
+    pub(super) fn close(&mut self) {
+        for flow in self.flows.values_mut() {
+            flow.cut();
+            flow.muted = true;
+            flow.changed.notify_waiters();
+        }
+    }
+
     pub(super) fn open(&self) -> impl Iterator<Item = FlowId> {
         self.flows.iter().filter(|(_, flow)| flow.connected).map(|(id, _)| *id)
     }

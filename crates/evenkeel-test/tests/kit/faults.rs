@@ -1,18 +1,26 @@
 //! Faults on single requests.
 
-use evenkeel_test::{Match, Reply, eventually};
+use evenkeel_test::{Cluster, Match, Reply, eventually};
 use futures_util::FutureExt;
 use serde_json::Value;
 
-use crate::support::{JSON, Rig, Watch};
+use crate::support::{JSON, Rig, Watch, on_both};
+
+on_both!(
+    a_muted_request_never_reaches_the_server,
+    a_list_can_fall_silent_in_the_middle,
+    a_delayed_request_is_sent_even_after_its_client_has_gone,
+    a_delayed_response_comes_after_the_effect,
+    a_dropped_response_leaves_the_effect,
+    replies_take_the_servers_place_in_sequence
+);
 
 fn creates() -> Match {
     Match::create("configmaps")
 }
 
-#[tokio::test]
-async fn a_muted_request_never_reaches_the_server() {
-    let rig = Rig::new().await;
+async fn a_muted_request_never_reaches_the_server(cluster: &Cluster) {
+    let rig = Rig::on(cluster).await;
     let mute = rig.proxy.mute(creates());
     let muted = rig.spawn_create("muted");
     mute.wait_hits(1).await;
@@ -23,9 +31,8 @@ async fn a_muted_request_never_reaches_the_server() {
     assert_eq!(rig.proxy.open(creates()), 1);
 }
 
-#[tokio::test]
-async fn a_list_can_fall_silent_in_the_middle() {
-    let rig = Rig::new().await;
+async fn a_list_can_fall_silent_in_the_middle(cluster: &Cluster) {
+    let rig = Rig::on(cluster).await;
     rig.create("large").await;
     let mute = rig.proxy.mute_after(Match::list("configmaps"), 10_000);
     let response = rig.proxied.send("GET", &rig.maps, JSON, Value::Null).await.unwrap();
@@ -39,9 +46,8 @@ async fn a_list_can_fall_silent_in_the_middle() {
     assert!(list.read().now_or_never().is_none());
 }
 
-#[tokio::test]
-async fn a_delayed_request_is_sent_even_after_its_client_has_gone() {
-    let rig = Rig::new().await;
+async fn a_delayed_request_is_sent_even_after_its_client_has_gone(cluster: &Cluster) {
+    let rig = Rig::on(cluster).await;
     let delay = rig.proxy.delay_request(creates());
     let client = rig.spawn_create("late");
     delay.wait_hits(1).await;
@@ -53,9 +59,8 @@ async fn a_delayed_request_is_sent_even_after_its_client_has_gone() {
     eventually("the create to land", async || rig.exists("late").await.then_some(())).await;
 }
 
-#[tokio::test]
-async fn a_delayed_response_comes_after_the_effect() {
-    let rig = Rig::new().await;
+async fn a_delayed_response_comes_after_the_effect(cluster: &Cluster) {
+    let rig = Rig::on(cluster).await;
     let delay = rig.proxy.delay_response(creates());
     let client = rig.spawn_create("early");
     delay.wait_hits(1).await;
@@ -67,9 +72,8 @@ async fn a_delayed_response_comes_after_the_effect() {
     assert_eq!((status, object["metadata"]["name"].as_str()), (201, Some("early")));
 }
 
-#[tokio::test]
-async fn a_dropped_response_leaves_the_effect() {
-    let rig = Rig::new().await;
+async fn a_dropped_response_leaves_the_effect(cluster: &Cluster) {
+    let rig = Rig::on(cluster).await;
     let dropped = rig.proxy.drop_response(creates().times(1));
     assert!(rig.spawn_create("once").await.unwrap().is_err());
     assert_eq!(rig.spawn_create("once").await.unwrap().unwrap().0, 409);
@@ -78,9 +82,8 @@ async fn a_dropped_response_leaves_the_effect() {
     assert_eq!(statuses, [Some(201), Some(409)]);
 }
 
-#[tokio::test]
-async fn replies_take_the_servers_place_in_sequence() {
-    let rig = Rig::new().await;
+async fn replies_take_the_servers_place_in_sequence(cluster: &Cluster) {
+    let rig = Rig::on(cluster).await;
     let gone = Reply::status(410).header("Content-Type", "text/plain").header("Retry-After", "1").body(b"\xffno");
     let _first = rig.proxy.respond(creates().times(1), Reply::status(429));
     let _second = rig.proxy.respond(creates().after(1).times(1), gone);

@@ -1,4 +1,4 @@
-//! The kit, against real servers.
+//! The kit, against real and simulated servers.
 
 mod agreement;
 mod assets;
@@ -7,8 +7,9 @@ mod cluster;
 mod faults;
 mod install;
 mod lifetime;
+mod load;
 mod requests;
+mod simulation;
 mod support;
 mod sweep;
-mod virtual_time;
 mod watches;

@@ -10,6 +10,24 @@ use serde_json::{Value, json};
 pub const JSON: &str = "application/json";
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
+/// Makes two tests of each `async fn(&Cluster)`: one on the shared real cluster, and one on a simulated one.
+macro_rules! on_both {
+    ($($body:ident),* $(,)?) => {$(
+        mod $body {
+            #[tokio::test]
+            async fn real() {
+                super::$body(evenkeel_test::Cluster::shared().await.unwrap()).await;
+            }
+
+            #[test]
+            fn simulated() {
+                evenkeel_test::simulate(super::$body);
+            }
+        }
+    )*};
+}
+pub(crate) use on_both;
+
 /// Fails a test that would otherwise hang.
 pub async fn bounded<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(60), work).await.expect("no progress in 60 s")
@@ -23,6 +41,14 @@ impl Wire {
     pub fn new(mut config: kube::Config) -> Self {
         config.default_retry = false;
         Self(config.try_into().unwrap())
+    }
+
+    /// For either sort of cluster. Only evenkeel's clients can reach a simulated one.
+    pub async fn connect(config: kube::Config) -> Self {
+        if config.cluster_url.scheme_str() != Some("simulated") {
+            return Self::new(config);
+        }
+        Self(evenkeel::Client::builder("wire").config(config).connect().await.unwrap().kube())
     }
 
     pub async fn from_kubeconfig(path: &std::path::Path) -> Self {
@@ -115,9 +141,9 @@ pub fn named(name: &str) -> Value {
     json!({ "metadata": { "name": name } })
 }
 
-/// A namespace of the shared cluster, with a proxy of its own.
-pub struct Rig {
-    pub cluster: &'static Cluster,
+/// A namespace with a proxy of its own, on the shared cluster unless it is given another.
+pub struct Rig<'a> {
+    pub cluster: &'a Cluster,
     pub proxy: Proxy,
     pub direct: Wire,
     pub proxied: Wire,
@@ -126,12 +152,15 @@ pub struct Rig {
     pub maps: String,
 }
 
-impl Rig {
+impl<'a> Rig<'a> {
     pub async fn new() -> Self {
-        let cluster = Cluster::shared().await.unwrap();
+        Self::on(Cluster::shared().await.unwrap()).await
+    }
+
+    pub async fn on(cluster: &'a Cluster) -> Self {
         let namespace = cluster.namespace("kit").await.unwrap();
         let proxy = Proxy::start(cluster.config()).await.unwrap();
-        let (direct, proxied) = (Wire::new(cluster.config()), Wire::new(proxy.config()));
+        let (direct, proxied) = (Wire::connect(cluster.config()).await, Wire::connect(proxy.config()).await);
         Self { cluster, proxy, direct, proxied, maps: format!("/api/v1/namespaces/{namespace}/configmaps"), namespace }
     }
 

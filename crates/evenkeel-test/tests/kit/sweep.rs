@@ -1,10 +1,17 @@
 //! A sweep catches planted bugs, and passes the operator without them.
 
+use crate::support::on_both;
 use evenkeel::{Patch, prelude::*};
 use evenkeel_test::{Cluster, Scene, Sweep};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::json;
 use std::time::Duration;
+
+on_both!(
+    a_stop_catches_an_operator_that_says_done_before_it_is,
+    a_lost_response_catches_an_operator_that_counts_its_attempts_as_deliveries,
+    a_gap_catches_an_operator_that_must_see_every_state
+);
 
 /// The primaries are the ConfigMaps.
 fn operator<Run: Future<Output = Result<Action, Failure>> + Send + 'static>(
@@ -39,13 +46,12 @@ async fn scenario(scene: &Scene) {
     }
 }
 
-async fn failure(operator: impl Fn() -> Operator, sort: &str) -> String {
-    let sweep = Sweep::new(Cluster::shared().await.unwrap(), operator).only(sort).patience(Duration::from_secs(3));
+async fn failure(cluster: &Cluster, operator: impl Fn() -> Operator, sort: &str) -> String {
+    let sweep = Sweep::new(cluster, operator).only(sort).patience(Duration::from_secs(3));
     sweep.run(scenario).await.unwrap_err().to_string()
 }
 
-#[tokio::test]
-async fn a_stop_catches_an_operator_that_says_done_before_it_is() {
+async fn a_stop_catches_an_operator_that_says_done_before_it_is(cluster: &Cluster) {
     async fn reconcile(order: Arc<ConfigMap>, cx: Context<ConfigMap>) -> Result<Action, Failure> {
         if !order.annotations().contains_key("done") {
             annotate(&cx, "done", "yes").await?;
@@ -54,15 +60,14 @@ async fn a_stop_catches_an_operator_that_says_done_before_it_is() {
         Ok(Action::done())
     }
     assert_eq!(
-        failure(|| operator(reconcile), "stop").await,
+        failure(cluster, || operator(reconcile), "stop").await,
         "with the fault `stop after write 1`, the cluster did not end as in a clean run:\n  \
          secrets receipt: 1 in a clean run, and now 0\n\
          Replay it with EVENKEEL_FAULT='stop after write 1'"
     );
 }
 
-#[tokio::test]
-async fn a_lost_response_catches_an_operator_that_counts_its_attempts_as_deliveries() {
+async fn a_lost_response_catches_an_operator_that_counts_its_attempts_as_deliveries(cluster: &Cluster) {
     async fn reconcile(order: Arc<ConfigMap>, cx: Context<ConfigMap>) -> Result<Action, Failure> {
         if order.annotations().contains_key("done") {
             return Ok(Action::done());
@@ -72,18 +77,17 @@ async fn a_lost_response_catches_an_operator_that_counts_its_attempts_as_deliver
         annotate(&cx, "done", "yes").await?;
         Ok(Action::done())
     }
-    let failure = failure(|| operator(reconcile), "lose").await;
+    let failure = failure(cluster, || operator(reconcile), "lose").await;
     let difference = r#"configmaps order .metadata.annotations.deliveries: "1" in a clean run, and now "2""#;
     assert!(failure.contains("`lose the response to write 1`") && failure.contains(difference), "{failure}");
 }
 
-#[tokio::test]
-async fn a_gap_catches_an_operator_that_must_see_every_state() {
+async fn a_gap_catches_an_operator_that_must_see_every_state(cluster: &Cluster) {
     async fn reconcile(order: Arc<ConfigMap>, cx: Context<ConfigMap>) -> Result<Action, Failure> {
         cx.own(secret(value(&order))).create_only().await?;
         Ok(Action::done())
     }
-    let failure = failure(|| operator(reconcile), "gap").await;
+    let failure = failure(cluster, || operator(reconcile), "gap").await;
     assert!(failure.contains("`gap in every watch from write 1`") && failure.contains("secrets b: 1 in"), "{failure}");
 }
 

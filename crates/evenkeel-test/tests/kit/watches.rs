@@ -1,15 +1,22 @@
 //! Faults on watches.
 
-use evenkeel_test::{Match, Proxy, Reply, eventually};
+use evenkeel_test::{Cluster, Match, Proxy, Reply, eventually};
 use futures_util::FutureExt;
 
-use crate::support::{JSON, PROTOBUF, Rig, Watch, Wire};
+use crate::support::{JSON, PROTOBUF, Rig, Watch, Wire, on_both};
+
+on_both!(
+    overlapping_holds_keep_the_order_of_a_new_watch,
+    a_cut_breaks_open_watches_and_refuses_new_ones,
+    a_muted_watch_stays_dead_after_the_lift,
+    watches_can_be_ended_cleanly
+);
 
 fn watches() -> Match {
     Match::watch("configmaps")
 }
 
-async fn assert_silent(rig: &Rig, watch: &mut Watch) {
+async fn assert_silent(rig: &Rig<'_>, watch: &mut Watch) {
     rig.settle().await;
     assert!(watch.read().now_or_never().is_none(), "the watch gave data, or ended");
 }
@@ -43,9 +50,8 @@ async fn a_hold_releases_and_discards_whole_events_in_both_encodings() {
     }
 }
 
-#[tokio::test]
-async fn overlapping_holds_keep_the_order_of_a_new_watch() {
-    let rig = Rig::new().await;
+async fn overlapping_holds_keep_the_order_of_a_new_watch(cluster: &Cluster) {
+    let rig = Rig::on(cluster).await;
     let (first, second) = (rig.proxy.hold(Match::any()), rig.proxy.hold(watches()));
     let mut watch = rig.watch(JSON).await;
     rig.create("item-a").await;
@@ -58,9 +64,8 @@ async fn overlapping_holds_keep_the_order_of_a_new_watch() {
     assert_eq!(watch.until("item-b").await, ["item-a", "item-b"]);
 }
 
-#[tokio::test]
-async fn a_cut_breaks_open_watches_and_refuses_new_ones() {
-    let rig = Rig::new().await;
+async fn a_cut_breaks_open_watches_and_refuses_new_ones(cluster: &Cluster) {
+    let rig = Rig::on(cluster).await;
     let mut watch = rig.watch(JSON).await;
     assert_eq!(rig.proxy.open(watches()), 1);
     let cut = rig.proxy.cut(watches());
@@ -75,9 +80,8 @@ async fn a_cut_breaks_open_watches_and_refuses_new_ones() {
     rig.watch(JSON).await.until("item-a").await;
 }
 
-#[tokio::test]
-async fn a_muted_watch_stays_dead_after_the_lift() {
-    let rig = Rig::new().await;
+async fn a_muted_watch_stays_dead_after_the_lift(cluster: &Cluster) {
+    let rig = Rig::on(cluster).await;
     let mut dead = rig.watch(JSON).await;
     rig.proxy.mute(watches()).lift();
     rig.proxy.end_watches(watches());
@@ -91,9 +95,8 @@ async fn a_muted_watch_stays_dead_after_the_lift() {
     eventually("the hang-up to show", async || (rig.proxy.open(watches()) == 1).then_some(())).await;
 }
 
-#[tokio::test]
-async fn watches_can_be_ended_cleanly() {
-    let rig = Rig::new().await;
+async fn watches_can_be_ended_cleanly(cluster: &Cluster) {
+    let rig = Rig::on(cluster).await;
     let mut watch = rig.watch(JSON).await;
     let hold = rig.proxy.hold(watches());
     rig.create("item-a").await;

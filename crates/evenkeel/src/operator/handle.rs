@@ -1,4 +1,4 @@
-use super::process::{Process, Stage};
+use super::{process::Process, stage::Stage};
 use crate::{
     client::Client,
     model::{Call, Error, ErrorKind, Result},
@@ -77,12 +77,7 @@ impl Handle {
 
     fn wait(&self, outcome: fn(&Stage) -> Option<Result<()>>) -> Call<()> {
         let process = self.process.clone();
-        Call::new(async move {
-            // The sender lives in the process, which this holds.
-            let mut stages = process.stage.subscribe();
-            let stage = stages.wait_for(|stage| outcome(stage).is_some()).await;
-            stage.ok().and_then(|stage| outcome(&stage)).unwrap_or(Ok(()))
-        })
+        Call::new(async move { process.progress.wait(outcome).await })
     }
 }
 

@@ -1,14 +1,8 @@
 //! From declarations to running parts. Nothing here contacts the cluster.
 
 use super::{
-    campaign::Campaign,
-    checked::CheckedOperator,
-    declare::Operator,
-    handle::Handle,
-    life::Life,
-    options::Options,
-    process::{Process, Stage},
-    supervisor::Supervisor,
+    campaign::Campaign, checked::CheckedOperator, declare::Operator, handle::Handle, life::Life, options::Options,
+    process::Process, stage::Progress, supervisor::Supervisor,
 };
 #[cfg(feature = "servers")]
 use super::{
@@ -23,7 +17,6 @@ use crate::{
 };
 use evenkeel_core::election::Fence;
 use std::sync::Arc;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 impl Operator {
@@ -71,7 +64,7 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Life>
         fence,
         expositions: operator.metrics,
         stop: CancellationToken::new(),
-        stage: watch::Sender::new(Stage::Starting),
+        progress: Progress::default(),
         #[cfg(feature = "servers")]
         addresses: servers.addresses(),
     });

@@ -2,12 +2,7 @@
 
 #[cfg(feature = "servers")]
 use super::servers::Servers;
-use super::{
-    campaign::Campaign,
-    crds,
-    process::{Process, Stage},
-    supervisor::Supervisor,
-};
+use super::{campaign::Campaign, crds, process::Process, stage::Stage, supervisor::Supervisor};
 use crate::{
     env::{sleep, timeout},
     model::{Error, ErrorKind, Result, panic::contain_async},
@@ -50,7 +45,7 @@ impl Life {
         process.drop_controllers();
         #[cfg(feature = "servers")]
         self.servers.close().await;
-        process.stage.send_replace(Stage::Ended(result));
+        process.progress.move_to(Stage::Ended(result));
     }
 
     async fn live(&mut self) -> Result<()> {
@@ -108,8 +103,7 @@ impl Life {
         parts.sync.spawn(async move {
             try_join_all(clients.iter().map(|client| client.0.synced())).await?;
             tracing::info!("every cache has synced");
-            let start = |stage: &mut Stage| matches!(stage, Stage::Starting).then(|| *stage = Stage::Started).is_some();
-            process.stage.send_if_modified(start);
+            process.progress.move_to(Stage::Started);
             Ok(())
         });
         if let Some(campaign) = self.campaign.take() {

@@ -6,7 +6,7 @@
 mod campaign;
 mod checked;
 #[cfg(feature = "cli")]
-mod cli;
+pub(crate) mod cli;
 mod crds;
 pub(crate) mod declare;
 mod exposition;
@@ -21,6 +21,7 @@ mod page;
 mod process;
 #[cfg(feature = "servers")]
 mod servers;
+mod stage;
 mod supervisor;
 #[cfg(test)]
 mod supervisor_tests;

@@ -1,17 +1,16 @@
-use super::exposition;
 #[cfg(feature = "servers")]
 use super::options::Addresses;
+use super::{exposition, stage::Progress};
 use crate::{
     client::Client,
     cluster::Connection,
     controller::inspector::Inspector,
     env::{self, Happening, metrics::series},
-    model::{Result, panic::contain},
+    model::panic::contain,
 };
 use evenkeel_core::election::Fence;
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 /// Encodes some of the user's metrics.
@@ -31,16 +30,9 @@ pub(super) struct Process {
     pub fence: Option<Arc<Fence>>,
     pub expositions: Vec<Exposition>,
     pub stop: CancellationToken,
-    pub stage: watch::Sender<Stage>,
+    pub progress: Progress,
     #[cfg(feature = "servers")]
     pub addresses: Addresses,
-}
-
-#[derive(Clone)]
-pub(super) enum Stage {
-    Starting,
-    Started,
-    Ended(Result<()>),
 }
 
 impl Process {

@@ -4,7 +4,8 @@ use super::{
     checked::CheckedOperator,
     options::{Addresses, Options},
     page::Page,
-    process::{Process, Stage},
+    process::Process,
+    stage::Stage,
 };
 use crate::{
     cluster::Connection,
@@ -161,7 +162,7 @@ fn probe(request: &Request, process: &Process, certificate: Option<&Certificate>
         // A Service calls only ready Pods, and the caches may be waiting for this very webhook.
         ("/readyz", Some(certificate)) if certificate.is_set() => BTreeSet::new(),
         ("/readyz", Some(_)) => ["the webhook server has no certificate yet".into()].into(),
-        ("/readyz", None) if matches!(*process.stage.borrow(), Stage::Started) => BTreeSet::new(),
+        ("/readyz", None) if matches!(process.progress.stage(), Stage::Started) => BTreeSet::new(),
         ("/readyz", None) => {
             let clients = process.clients();
             let unsynced = clients.iter().flat_map(|client| client.0.obstacles()).map(|error| error.to_string());

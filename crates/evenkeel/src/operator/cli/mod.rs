@@ -72,6 +72,13 @@ fn objects(operator: Operator, command: &Command, flags: &Flags) -> Result<Resul
     Ok(checked.map(|checked| manifests::all(&checked, &pod.options, image.as_deref(), &pod.args)))
 }
 
+/// What the command `manifests` prints when it is given no flag.
+pub fn default_manifests(operator: Operator) -> Result<Vec<Value>> {
+    let misuse = |error: clap::Error| Error::misuse(error.to_string());
+    let (flags, _) = Flags::read(&operator.name, Vec::new()).map_err(misuse)?;
+    objects(operator, &Command::Manifests { image: None }, &flags).map_err(misuse)?
+}
+
 async fn run(operator: Operator, options: Options) -> Result<()> {
     let mut signals = Signals::new().map_err(|error| Error::config(format!("cannot handle signals: {error}")))?;
     let handle = tokio::select! {

@@ -6,18 +6,25 @@ use std::time::Duration;
 
 use super::pki;
 use super::port::Port;
-use super::rest::Rest;
-use super::{ClusterBuilder, KUBECONFIG};
+use crate::cluster::rest::Rest;
 use crate::error::{Context, Result};
 use crate::process::Process;
 use crate::scratch::Scratch;
+use crate::upstream::Upstream;
 use crate::wait::Pace;
 use crate::{assets, kubeconfig, tls};
 
 /// A start takes seconds, but many at once on a busy machine take far longer.
 const START_LIMIT: Duration = Duration::from_secs(300);
 pub(super) const ETCD_DATA: &str = "etcd";
+pub(super) const KUBECONFIG: &str = "kubeconfig";
 const TOKENS: &str = "tokens.csv";
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::cluster) struct Settings {
+    pub(in crate::cluster) controller_manager: bool,
+    pub(in crate::cluster) api_server_args: Vec<String>,
+}
 
 /// The servers that run now, in the order in which they stop.
 #[derive(Default)]
@@ -28,12 +35,12 @@ pub(super) struct Running {
 }
 
 /// All that stays the same when a server restarts.
-pub(super) struct Plan {
-    pub(super) options: ClusterBuilder,
+pub(in crate::cluster) struct Plan {
+    options: Settings,
     pub(super) binaries: PathBuf,
-    pub(super) dir: Scratch,
-    pub(super) config: kube::Config,
-    pub(super) api: Rest,
+    pub(in crate::cluster) dir: Scratch,
+    pub(in crate::cluster) config: kube::Config,
+    pub(in crate::cluster) api: Rest,
     pub(super) etcd: Rest,
     api_port: Port,
     etcd_port: Port,
@@ -42,7 +49,7 @@ pub(super) struct Plan {
 
 impl Plan {
     /// Blocks.
-    pub(super) fn new(options: ClusterBuilder) -> Result<Self> {
+    pub(super) fn new(options: Settings) -> Result<Self> {
         let binaries = assets::locate(options.controller_manager)?;
         let dir = Scratch::new()?;
         let (api_port, etcd_port, peer_port) = (Port::reserve()?, Port::reserve()?, Port::reserve()?);
@@ -55,12 +62,12 @@ impl Plan {
         config.auth_info.token = Some(token.clone().into());
         dir.write(KUBECONFIG, &kubeconfig::render(&config, Some(&dir.path().join(pki::AUTHORITY)))?)?;
 
-        let api = Rest::new(&config, Some(token))?;
-        let etcd = Rest::new(&config_at(url("http", &etcd_port))?, None)?;
+        let api = Rest::new(Upstream::over_tcp(&config, 0)?, Some(token));
+        let etcd = Rest::new(Upstream::over_tcp(&config_at(url("http", &etcd_port))?, 0)?, None);
         Ok(Self { options, binaries, dir, config, api, etcd, api_port, etcd_port, peer_port })
     }
 
-    pub(super) fn etcd_url(&self) -> String {
+    pub(in crate::cluster) fn etcd_url(&self) -> String {
         url("http", &self.etcd_port)
     }
 

@@ -70,7 +70,9 @@ impl Exchange<'_> {
                 json!({ "apiVersion": self.kind.api_version, "kind": definition.spec["names"]["listKind"] })
             }
             (Form::Whole, None) => {
-                for item in &mut items {
+                // A real server would answer in protobuf, where an item has the same bytes as the object's event.
+                let stands_for_protobuf = self.request.accept.contains("protobuf");
+                for item in items.iter_mut().filter(|_| !stands_for_protobuf) {
                     item.remove(&["apiVersion"]);
                     item.remove(&["kind"]);
                 }

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
-use super::{Object, Path, Schema, Shape, Zero};
+use super::{Identity, Object, Path, Schema, Shape, Zero};
 use crate::simulated::model::json::Json;
 use crate::simulated::model::time;
 
@@ -105,6 +105,32 @@ pub fn prune(schema: &Schema, value: &mut Value, path: Path, unknown: &mut Vec<S
         (Shape::List(list), Value::Array(items)) => {
             for (index, item) in items.iter_mut().enumerate() {
                 prune(&list.items, item, Path::Index(&path, index), unknown);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Fills in the defaults of a built-in kind's list keys, such as a port's protocol. `managedFields` names items by them.
+pub fn default_keys(schema: &Schema, value: &mut Value) {
+    match (&schema.shape, value) {
+        (Shape::Object(object), Value::Object(fields)) => {
+            for (name, value) in fields.iter_mut().filter(|(_, value)| value.is_object() || value.is_array()) {
+                if let Some(field) = object.fields.get(name) {
+                    default_keys(field, value);
+                }
+            }
+        }
+        (Shape::List(list), Value::Array(items)) => {
+            let keys = if let Identity::Keys(keys) = &list.identity { &keys[..] } else { &[] };
+            for item in items {
+                for key in keys {
+                    let default = list.items.field(key).and_then(|field| field.default.as_ref());
+                    if let Some(default) = default.filter(|default| *default != "" && item[key].is_null()) {
+                        item.set(&[key], default.clone());
+                    }
+                }
+                default_keys(&list.items, item);
             }
         }
         _ => {}

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::kind::{DEFINITIONS, Kind, NAMESPACES};
 use crate::simulated::model::json::{Json, equal_but_for};
 use crate::simulated::model::names;
+use crate::simulated::schema::conform;
 
 impl Kind {
     pub fn has_generation(&self) -> bool {
@@ -84,6 +85,9 @@ impl Kind {
 
     /// The few defaults of built-in kinds that the server itself reads, or that are part of decoding.
     pub fn default(&self, object: &mut Value) {
+        if self.custom.is_none() {
+            conform::default_keys(&self.schema, object);
+        }
         let mut default = |path: &[&str], value: &dyn Fn(&Value) -> Value| {
             if object.at(path).is_null() {
                 let value = value(object);

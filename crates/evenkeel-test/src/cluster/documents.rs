@@ -8,7 +8,8 @@ use crate::error::{Error, Result};
 ///
 /// Each one has an `apiVersion`, a `kind` and a name. An error says which has not.
 pub(super) fn parse(text: &str) -> Result<Vec<Value>> {
-    let text = text.trim_start_matches('\u{feff}');
+    // Files that were joined bring their byte order marks along.
+    let text = &text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
     // Several JSON values in a row are not YAML.
     let json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     let documents = json.or_else(|_| yaml(text))?;

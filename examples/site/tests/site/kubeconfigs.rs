@@ -2,7 +2,8 @@
 
 use crate::{
     process::Program,
-    support::{Rig, account},
+    rig::Rig,
+    support::{account, rig},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ use tokio::{
 
 #[tokio::test]
 async fn each_usual_form_works_like_the_clean_one() {
-    let (rig, account, folder) = (Rig::new().await, account().await, tempfile::tempdir().unwrap());
+    let (rig, account, folder) = (rig().await, account().await, tempfile::tempdir().unwrap());
     let write = |name: &str, bytes: &[u8]| {
         let path = folder.path().join(name);
         fs::write(&path, bytes).unwrap();
@@ -91,7 +92,7 @@ async fn connects(rig: &Rig, variables: &[(&str, &str)]) {
 
 #[tokio::test]
 async fn the_environments_proxy_is_used_for_all_but_loopback() {
-    let (rig, account, folder) = (Rig::new().await, account().await, tempfile::tempdir().unwrap());
+    let (rig, account, folder) = (rig().await, account().await, tempfile::tempdir().unwrap());
     let (listener, port) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), account.config().cluster_url.port_u16());
     let proxy = listener.local_addr().unwrap().to_string();
     // Only this proxy knows the name, and it takes no other.
@@ -125,7 +126,7 @@ async fn in_a_pod_without_a_token_the_home_directorys_kubeconfig_is_used() {
     if Path::new("/var/run/secrets/kubernetes.io").exists() {
         return;
     }
-    let (rig, home) = (Rig::new().await, tempfile::tempdir().unwrap());
+    let (rig, home) = (rig().await, tempfile::tempdir().unwrap());
     let pod = [
         ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
         ("KUBERNETES_SERVICE_PORT", "1"),

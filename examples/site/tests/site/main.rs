@@ -1,8 +1,11 @@
-//! The site operator on a real control plane, as the ServiceAccount of its own manifests.
+//! The site operator on real and simulated clusters, as the ServiceAccount of its own manifests.
 
 mod kubeconfigs;
 mod process;
 mod program;
+mod real;
+mod rig;
+mod simulated;
 mod sites;
 mod soak;
 mod support;

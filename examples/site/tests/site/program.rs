@@ -2,7 +2,7 @@
 
 use crate::{
     process::Program,
-    support::{Rig, account, printed},
+    support::{account, printed, rig},
 };
 use evenkeel::{Client, Key, Patch};
 use evenkeel_test::{Cluster, Match, eventually};
@@ -77,7 +77,7 @@ async fn a_fault_of_the_cluster_is_logged_at_once_and_retried_until_the_sync_tim
 
 #[tokio::test]
 async fn a_signal_releases_the_lease_and_logs_can_be_json() {
-    let rig = Rig::new().await;
+    let rig = rig().await;
     let args = ["--leader-elect", "--namespace", &rig.namespace, "--log-format=json"];
     let mut program = Program::start(account().await.kubeconfig(), &args);
     rig.content("pages", "one").await;
@@ -96,7 +96,7 @@ async fn a_signal_releases_the_lease_and_logs_can_be_json() {
 
 #[tokio::test]
 async fn a_second_signal_does_not_wait_for_a_run() {
-    let rig = Rig::new().await;
+    let rig = rig().await;
     rig.site("shop", SiteSpec::serving("pages")).await;
     let stuck = rig.proxy.delay_request(Match::writes());
     let mut program = Program::start(rig.proxy.kubeconfig(), &["--namespace", &rig.namespace, "--shutdown-grace=1h"]);
@@ -110,7 +110,7 @@ async fn a_second_signal_does_not_wait_for_a_run() {
 
 #[tokio::test]
 async fn a_leader_that_was_paused_past_its_lease_writes_nothing_and_exits() {
-    let (rig, cluster) = (Rig::new().await, Cluster::shared().await.unwrap());
+    let (rig, cluster) = (rig().await, Cluster::shared().await.unwrap());
     let proxy = evenkeel_test::Proxy::start(cluster.config()).await.unwrap();
     let timings =
         ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=200ms"];
@@ -133,7 +133,7 @@ async fn a_leader_that_was_paused_past_its_lease_writes_nothing_and_exits() {
 
 #[tokio::test]
 async fn the_manifests_pod_meets_the_restricted_level() {
-    let (rig, _) = (Rig::new().await, account().await);
+    let (rig, _) = (rig().await, account().await);
     let restricted =
         Patch::merge(json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}));
     rig.user.patch::<Namespace>(&rig.namespace, restricted).await.unwrap();
@@ -150,7 +150,7 @@ async fn the_manifests_pod_meets_the_restricted_level() {
 
 #[tokio::test]
 async fn manifests_for_some_namespaces_ask_for_roles_alone_and_are_enough() {
-    let (rig, cluster) = (Rig::new().await, Cluster::shared().await.unwrap());
+    let (rig, cluster) = (rig().await, Cluster::shared().await.unwrap());
     let home = format!("{}-home", rig.namespace);
     let manifests =
         printed(&["manifests", "--namespace", &rig.namespace, "--install-namespace", &home, "--image", "on"]);
@@ -173,7 +173,7 @@ async fn manifests_for_some_namespaces_ask_for_roles_alone_and_are_enough() {
 #[tokio::test]
 async fn a_lease_of_another_name_is_taken_over_with_the_rbac_of_the_manifests() {
     const ID: &str = "80807133.tutorial.example.org";
-    let (rig, cluster) = (Rig::new().await, Cluster::shared().await.unwrap());
+    let (rig, cluster) = (rig().await, Cluster::shared().await.unwrap());
     let home = ["--namespace", &rig.namespace, "--install-namespace", &rig.namespace];
     let manifests = printed(&[&["--leader-election-id", ID, "manifests"], &home[..]].concat());
     let identity = cluster.install(&manifests).await.unwrap();

@@ -1,23 +1,25 @@
-//! What becomes of a Site, and what it costs.
+//! What becomes of a Site, and what it costs. Each function is the body of a test, for either sort of cluster.
+//!
+//! `real` and `simulated` run them, and the benchmark times them. `account` is the operator's own.
 
-use crate::support::{PROGRAM, Rig, metric};
+use super::rig::{Rig, metric};
 use evenkeel::{Client, Key, Patch, Trigger};
-use evenkeel_test::{Cluster, Match, Scene, Sweep, assert_settles, eventually};
+use evenkeel_test::{Cluster, Identity, Match, Scene, Sweep, assert_settles, eventually};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Service},
 };
 use serde_json::json;
 use site_operator::{Site, SiteSpec};
+use std::time::Duration;
 
 fn content_hash(deployment: &Deployment) -> String {
     let template = &deployment.spec.as_ref().unwrap().template;
     template.metadata.as_ref().unwrap().annotations.as_ref().unwrap()["examples.evenkeel.dev/content-hash"].clone()
 }
 
-#[tokio::test]
-async fn a_site_waits_for_its_content_becomes_ready_and_follows_edits() {
-    let rig = Rig::new().await;
+pub async fn a_site_waits_for_its_content_becomes_ready_and_follows_edits(cluster: &Cluster, account: &Identity) {
+    let rig = Rig::new(cluster, account).await;
     rig.start().await;
     rig.user.patch::<Site>(rig.key("shop"), Patch::apply(json!({"spec": {"content": "pages"}}))).await.unwrap();
     assert_eq!(rig.reason("shop", "ContentMissing").await.0, "False");
@@ -40,9 +42,8 @@ async fn a_site_waits_for_its_content_becomes_ready_and_follows_edits() {
     .await;
 }
 
-#[tokio::test]
-async fn a_new_site_whose_content_exists_costs_one_run_and_three_writes() {
-    let rig = Rig::new().await;
+pub async fn a_new_site_whose_content_exists_costs_one_run_and_three_writes(cluster: &Cluster, account: &Identity) {
+    let rig = Rig::new(cluster, account).await;
     rig.content("pages", "one").await;
     let operator = rig.start().await;
     rig.site("shop", SiteSpec::serving("pages")).await;
@@ -50,9 +51,11 @@ async fn a_new_site_whose_content_exists_costs_one_run_and_three_writes() {
     assert_eq!(rig.settle(&operator).await, (1, 3));
 }
 
-#[tokio::test]
-async fn a_thousand_changes_to_unrelated_config_maps_cause_no_run_and_no_write() {
-    let rig = Rig::new().await;
+pub async fn a_thousand_changes_to_unrelated_config_maps_cause_no_run_and_no_write(
+    cluster: &Cluster,
+    account: &Identity,
+) {
+    let rig = Rig::new(cluster, account).await;
     rig.content("pages", "one").await;
     let operator = rig.start().await;
     rig.site("shop", SiteSpec::serving("pages")).await;
@@ -63,9 +66,11 @@ async fn a_thousand_changes_to_unrelated_config_maps_cause_no_run_and_no_write()
     assert_eq!(rig.settle(&operator).await, (1, 3));
 }
 
-#[tokio::test]
-async fn with_the_watches_held_a_run_reads_its_own_writes_and_makes_no_child_twice() {
-    let rig = Rig::new().await;
+pub async fn with_the_watches_held_a_run_reads_its_own_writes_and_makes_no_child_twice(
+    cluster: &Cluster,
+    account: &Identity,
+) {
+    let rig = Rig::new(cluster, account).await;
     rig.content("pages", "one").await;
     rig.site("shop", SiteSpec::serving("pages")).await;
     let held = ["sites", "deployments", "services"].map(|resource| rig.proxy.hold(Match::watch(resource)));
@@ -88,9 +93,8 @@ async fn with_the_watches_held_a_run_reads_its_own_writes_and_makes_no_child_twi
     assert_eq!(metric(&operator, "controller_runtime_reconcile_errors_total"), 0);
 }
 
-#[tokio::test]
-async fn a_restart_over_two_hundred_settled_sites_sends_no_write() {
-    let rig = Rig::new().await;
+pub async fn a_restart_over_two_hundred_settled_sites_sends_no_write(cluster: &Cluster, account: &Identity) {
+    let rig = Rig::new(cluster, account).await;
     rig.content("pages", "one").await;
     let runs = async |operator| {
         eventually("200 runs", async || (metric(&operator, "controller_runtime_reconcile_total") >= 200).then_some(()))
@@ -98,7 +102,7 @@ async fn a_restart_over_two_hundred_settled_sites_sends_no_write() {
         operator
     };
     for n in 0..200 {
-        // The server respells this quantity.
+        // A real server respells this quantity.
         rig.site(&format!("site-{n}"), SiteSpec { cpu: "1000m".into(), ..SiteSpec::serving("pages") }).await;
     }
     runs(rig.start().await).await.stop().await.unwrap();
@@ -108,28 +112,8 @@ async fn a_restart_over_two_hundred_settled_sites_sends_no_write() {
     assert_eq!(rig.settle(&restarted).await, (200, 600));
 }
 
-#[tokio::test]
-async fn a_site_that_the_server_refuses_says_so_and_holds_up_no_other() {
-    let rig = Rig::new().await;
-    rig.content("pages", "one").await;
-    rig.start().await;
-    rig.site("greedy", SiteSpec { cpu: "lots".into(), ..SiteSpec::serving("pages") }).await;
-    rig.site("modest", SiteSpec::serving("pages")).await;
-    let (status, message) = rig.reason("greedy", "Progressing").await;
-    assert!(
-        status == "False" && message.contains("Deployment") && message.contains("quantities must match"),
-        "{message}"
-    );
-    rig.reason("modest", "Progressing").await;
-    assert!(rig.user.get::<Service>(rig.key("modest")).await.unwrap().is_some());
-
-    rig.site("greedy", SiteSpec::serving("pages")).await;
-    assert_eq!(rig.reason("greedy", "Progressing").await.1, "0 of 1 servers are ready");
-}
-
-#[tokio::test]
-async fn a_second_run_writes_nothing() {
-    let rig = Rig::new().await;
+pub async fn a_second_run_writes_nothing(cluster: &Cluster, account: &Identity) {
+    let rig = Rig::new(cluster, account).await;
     rig.content("pages", "one").await;
     rig.site("shop", SiteSpec::serving("pages")).await;
     let client = Client::builder("site-operator").config(rig.proxy.config()).connect().await.unwrap();
@@ -137,10 +121,8 @@ async fn a_second_run_writes_nothing() {
     assert_eq!(rig.proxy.count(Match::writes()), 3);
 }
 
-#[tokio::test]
-async fn it_ends_the_same_under_every_sort_of_fault() {
-    let cluster = Cluster::start().await.unwrap();
-    let account = cluster.install_operator(PROGRAM).await.unwrap();
+/// It restarts the API server, so the cluster must be its own.
+pub async fn it_ends_the_same_under_every_sort_of_fault(cluster: &Cluster, account: &Identity) {
     let scenario = async |scene: &Scene| {
         let user = scene.user();
         user.patch::<Site>(scene.key("shop"), Patch::apply(json!({"spec": {"content": "pages"}}))).await.unwrap();
@@ -151,5 +133,17 @@ async fn it_ends_the_same_under_every_sort_of_fault() {
         scene.settle().await;
         user.delete::<Service>(scene.key("shop")).await.unwrap();
     };
-    Sweep::new(&cluster, site_operator::operator).account(&account).sample(1).run(scenario).await.unwrap();
+    Sweep::new(cluster, site_operator::operator).account(account).sample(1).run(scenario).await.unwrap();
+}
+
+/// On a real cluster it would take as long as it says, so it is only simulated.
+pub async fn an_idle_day_costs_two_runs_and_no_write(cluster: &Cluster, account: &Identity) {
+    let rig = Rig::new(cluster, account).await;
+    rig.content("pages", "one").await;
+    let operator = rig.start().await;
+    rig.site("shop", SiteSpec::serving("pages")).await;
+    rig.reason("shop", "Progressing").await;
+    cluster.advance(Duration::from_secs(24 * 60 * 60)).await;
+    // A settled Site runs every ten hours.
+    assert_eq!(rig.settle(&operator).await, (1 + 2, 3));
 }

@@ -6,6 +6,7 @@ mod contestant;
 mod operators;
 mod pods;
 mod report;
+mod site_tests;
 mod stage;
 
 use anyhow::Result;
@@ -51,6 +52,8 @@ enum Scenario {
     Sites,
     /// Wake one of 1,000 and of 10,000 primaries
     Wakes,
+    /// Run the tests of the site example on a simulated cluster and on a real one
+    Simulated,
     /// Fill a control plane with 20,000 Pods and leave it running, for a profiler
     Stay,
 }
@@ -61,18 +64,19 @@ async fn main() -> Result<()> {
     let all = Scenario::value_variants().split_last().map_or(&[][..], |(_stay, all)| all);
     for scenario in if args.scenarios.is_empty() { all } else { &args.scenarios } {
         eprintln!("== {scenario:?}");
-        let (stage, mut results) = (stage::Stage::start(&args).await?, Results::default());
+        let (stage, mut results) = (|| stage::Stage::start(&args), Results::default());
         match scenario {
-            Scenario::Pods => caches::pods(&stage, &mut results).await,
-            Scenario::Changes => caches::changes(&stage, &mut results).await,
-            Scenario::Unrelated => caches::unrelated(&stage, &mut results).await,
-            Scenario::Widgets => caches::widgets(&stage, &mut results).await,
-            Scenario::Secrets => caches::secrets(&stage, &mut results).await,
-            Scenario::Churn => caches::churn(&stage, &mut results).await,
-            Scenario::Scale => caches::scale(&stage, &mut results).await,
-            Scenario::Sites => operators::sites(&stage, &mut results).await,
-            Scenario::Wakes => operators::wakes(&stage, &mut results).await,
-            Scenario::Stay => caches::stay(&stage, args.replicas).await,
+            Scenario::Pods => caches::pods(&stage().await?, &mut results).await,
+            Scenario::Changes => caches::changes(&stage().await?, &mut results).await,
+            Scenario::Unrelated => caches::unrelated(&stage().await?, &mut results).await,
+            Scenario::Widgets => caches::widgets(&stage().await?, &mut results).await,
+            Scenario::Secrets => caches::secrets(&stage().await?, &mut results).await,
+            Scenario::Churn => caches::churn(&stage().await?, &mut results).await,
+            Scenario::Scale => caches::scale(&stage().await?, &mut results).await,
+            Scenario::Sites => operators::sites(&stage().await?, &mut results).await,
+            Scenario::Wakes => operators::wakes(&stage().await?, &mut results).await,
+            Scenario::Simulated => site_tests::measure(args.rounds, &mut results),
+            Scenario::Stay => caches::stay(&stage().await?, args.replicas).await,
         }?;
         println!("{}\n{}", results.summary(), results.details());
         if args.publish {

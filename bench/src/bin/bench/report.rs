@@ -59,6 +59,9 @@ rows! {
     READ_AGAIN: "Read every Pod again: CPU", "ms", None;
     LIST: "List every Pod: CPU", "ms", None;
     LIST_MEMORY: "List every Pod: peak memory", "MiB", None;
+    SITE_TESTS: "The `site` tests, simulated: wall time", "s", Less(100.0);
+    SITE_TESTS_PLAIN: "The same without the sweep, against a server that already runs", "s", Less(100.0);
+    IDLE_DAY: "An idle simulated day of `site-operator`: wall time", "s", AtMost(1.0);
 }
 
 /// The samples of each contestant in each row.

@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Result<()> {
     ui::done(format_args!("Made {name}, an operator for the kind {kind} in {group}/v1"));
     ui::heading("Its reconciler is in src/lib.rs. Next:");
     ui::command(format_args!("cd {name}"));
-    ui::command("cargo test      # on a real control plane");
+    ui::command("cargo test      # on simulated clusters and a real one");
     ui::command("evenkeel dev    # runs it, and restarts it on each save");
     Ok(())
 }

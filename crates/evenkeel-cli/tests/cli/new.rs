@@ -87,9 +87,9 @@ fn a_new_project_passes_its_checks_before_and_after_the_tutorial_and_runs_under_
     fs::write(project.join("rustfmt.toml"), "").unwrap();
     fs::write(project.join("clippy.toml"), "").unwrap();
     printed(within(&project, Command::new(env!("CARGO")).arg("fmt")));
-    assert!(passes_its_checks(&project).contains("ok. 3 passed"));
+    assert!(passes_its_checks(&project).contains("ok. 5 passed"));
     assert!(follow_the_tutorial(&project) > 0);
-    assert!(passes_its_checks(&project).contains("ok. 4 passed"));
+    assert!(passes_its_checks(&project).contains("ok. 6 passed"));
 
     let mut dev = Running::start(within(&project, &mut evenkeel(&["dev"])));
     let address = dev.says("debug page at http://").split('/').next().unwrap().to_owned();

@@ -5,13 +5,13 @@ use rustls::crypto::CryptoProvider;
 use crate::error::{Error, Result};
 
 #[cfg(feature = "aws-lc-rs")]
-fn default_provider() -> CryptoProvider {
+pub(crate) fn default_provider() -> CryptoProvider {
     rustls::crypto::aws_lc_rs::default_provider()
 }
 
 #[cfg(not(feature = "aws-lc-rs"))]
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which loopback does not need")]
-fn default_provider() -> CryptoProvider {
+pub(crate) fn default_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

@@ -42,7 +42,8 @@ impl Cluster {
     /// repeated, and may overlap.
     ///
     /// Nothing answers behind its Service either, so its admission webhooks are installed to fail open. To have them
-    /// called, start the operator with a webhook URL.
+    /// called, start the operator with a webhook URL. In a simulation a webhook address is enough, since the Service
+    /// then leads to it.
     pub async fn install(&self, manifests: &str) -> Result<Identity> {
         self.install_objects(self.read_manifests(manifests).await?).await
     }

@@ -1,6 +1,11 @@
 //! A kind with two versions, and its webhooks.
 
-use evenkeel::{Admission, Failure, Review, Verdict, Versions, kube::ResourceExt};
+use std::net::{Ipv4Addr, SocketAddr};
+
+use evenkeel::{Admission, Client, Failure, Handle, Operator, Options, Review, Verdict, Versions, kube::ResourceExt};
+use evenkeel_test::Cluster;
+
+pub const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 pub mod v1 {
     #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
@@ -57,4 +62,23 @@ pub fn limit() -> Admission<v1::Disk> {
 
 pub fn labeller() -> Admission<v1::Disk> {
     Admission::mutate("label", label_size)
+}
+
+pub fn operator() -> Operator {
+    Operator::new("disks").versions(versions()).admission(limit()).admission(labeller())
+}
+
+/// The operator registers its webhooks itself, at a URL.
+pub fn by_url(cluster: &Cluster) -> Options {
+    cluster.options().install_crds(true).webhook_address(ANY_PORT).webhook_url("https://127.0.0.1:0")
+}
+
+pub async fn start(operator: Operator, options: Options) -> Handle {
+    let handle = operator.start(options).await.unwrap();
+    handle.ready().await.unwrap();
+    handle
+}
+
+pub async fn user(cluster: &Cluster) -> Client {
+    Client::builder("user").config(cluster.config()).connect().await.unwrap()
 }

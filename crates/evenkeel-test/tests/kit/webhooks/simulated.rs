@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::fixtures::{ANY_PORT, by_url, disk, operator, start, user, v2};
 
+const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const DENIED: &str = "denied the request: the gate is shut";
@@ -42,23 +43,32 @@ async fn authorities(user: &Client) -> Vec<String> {
 
 #[test]
 fn a_certificate_is_renewed_after_60_days_and_no_call_fails() {
-    simulate(async |cluster| {
-        // With the default, most of this test's time would go to starting idle watches again.
-        let options = by_url(cluster).webhook_ca_lifetime(90 * DAY).request_timeout(DAY);
-        start(gate(), options).await;
-        let user = user(cluster).await;
-        let first = authorities(&user).await.remove(0);
+    simulate(async |cluster| live_for_90_days(cluster, DAY - MINUTE).await);
+}
 
-        // An hour after the start of each day, and so just after each change.
-        cluster.advance(HOUR).await;
-        for day in 0..=90 {
-            assert_has(knock(&user).await, DENIED);
-            let trusted = authorities(&user).await;
-            let expected = (if (60..90).contains(&day) { 2 } else { 1 }, day < 90);
-            assert_eq!((trusted.len(), trusted.contains(&first)), expected, "on day {day}");
-            cluster.advance(DAY).await;
-        }
-    });
+#[test]
+#[ignore = "each minute's bookmarks add up to minutes in a debug build"]
+fn the_same_holds_when_no_time_is_skipped() {
+    simulate(async |cluster| live_for_90_days(cluster, Duration::ZERO).await);
+}
+
+/// The clock jumps over so much of each day, as on a machine that is suspended.
+async fn live_for_90_days(cluster: &Cluster, skipped: Duration) {
+    // The long timeout spares starting each idle watch again every minute.
+    start(gate(), by_url(cluster).webhook_ca_lifetime(90 * DAY).request_timeout(DAY)).await;
+    let user = user(cluster).await;
+    let first = authorities(&user).await.remove(0);
+
+    // An hour after the start of each day, and so just after each change.
+    cluster.advance(HOUR).await;
+    for day in 0..=90 {
+        assert_has(knock(&user).await, DENIED);
+        let trusted = authorities(&user).await;
+        let expected = (if (60..90).contains(&day) { 2 } else { 1 }, day < 90);
+        assert_eq!((trusted.len(), trusted.contains(&first)), expected, "on day {day}");
+        tokio::time::advance(skipped).await;
+        cluster.advance(DAY - skipped).await;
+    }
 }
 
 #[test]

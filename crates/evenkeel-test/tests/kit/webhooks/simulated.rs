@@ -159,9 +159,9 @@ fn a_seed_decides_the_certificates() {
             certificates.lock().push(found);
         }
     };
-    simulate(&two_clusters);
+    simulate(two_clusters);
     let first = std::mem::take(&mut *certificates.lock());
-    simulate(&two_clusters);
+    simulate(two_clusters);
     assert_eq!(first, *certificates.lock());
     assert_ne!(first[0], first[1]);
 }

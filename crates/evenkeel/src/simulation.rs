@@ -1,10 +1,17 @@
 //! The seam through which a test kit runs whole operators on one thread and virtual time. It is not promised to users.
 
+#[cfg(feature = "cli")]
+pub use crate::operator::cli::default_manifests;
 pub use crate::wire::http::{Body, Http, Unanswered};
 use crate::{
     env,
     model::upstream::{jiff::Timestamp, kube},
     wire::substitute::{Network, substitute},
+};
+#[cfg(feature = "servers")]
+pub use crate::{
+    webhook::direct::{admit, client_over, convert, patch_of, review},
+    wire::memory::{dial, endpoints},
 };
 use std::{marker::PhantomData, rc::Rc, sync::Arc};
 
@@ -19,7 +26,8 @@ impl Simulation {
         Suspended { world: Some(env::World::new(seed, time)), network: Some(Rc::new(network)) }.resume()
     }
 
-    /// Leaves it for now, so that processes with a runtime each can take turns on one thread.
+    /// Leaves it for now, so that processes with a runtime each can take turns on one thread. Its listeners are
+    /// forgotten, so such processes cannot serve webhooks.
     pub fn suspend(self) -> Suspended {
         Suspended { world: env::enter(None), network: substitute(None) }
     }

@@ -4,7 +4,8 @@ use super::{
     checked::CheckedOperator,
     options::{Addresses, Options},
     page::Page,
-    process::{Process, Stage},
+    process::Process,
+    stage::Stage,
 };
 use crate::{
     cluster::Connection,
@@ -17,6 +18,7 @@ use crate::{
         upkeep::Upkeep,
     },
     wire::{
+        memory::Membership,
         response::{Response, respond, text},
         server::{Request, Server},
     },
@@ -107,6 +109,11 @@ impl Servers {
             probes.spawn_on(server.serve(None, close_probes.clone(), answer), &process.connection.background.runtime);
         }
         if let Some(server) = self.webhook_server.take() {
+            if let Some(service) = self.registration.service_host() {
+                let (certificate, stop) = (self.certificate.clone(), process.stop.clone());
+                let is_ready = Box::new(move || certificate.is_set() && !stop.is_cancelled());
+                server.join(Membership { service, is_ready });
+            }
             let routes = Routes::new(self.webhooks.clone(), process.client.clone());
             others.spawn(server.serve(Some(self.certificate.acceptor()?), close.clone(), move |request| {
                 routes.clone().answer(request)
@@ -161,7 +168,7 @@ fn probe(request: &Request, process: &Process, certificate: Option<&Certificate>
         // A Service calls only ready Pods, and the caches may be waiting for this very webhook.
         ("/readyz", Some(certificate)) if certificate.is_set() => BTreeSet::new(),
         ("/readyz", Some(_)) => ["the webhook server has no certificate yet".into()].into(),
-        ("/readyz", None) if matches!(*process.stage.borrow(), Stage::Started) => BTreeSet::new(),
+        ("/readyz", None) if matches!(process.progress.stage(), Stage::Started) => BTreeSet::new(),
         ("/readyz", None) => {
             let clients = process.clients();
             let unsynced = clients.iter().flat_map(|client| client.0.obstacles()).map(|error| error.to_string());

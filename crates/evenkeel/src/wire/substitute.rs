@@ -16,10 +16,15 @@ thread_local! {
 
 /// Returns the one that was in place.
 pub(crate) fn substitute(network: Option<Network>) -> Option<Network> {
+    #[cfg(feature = "servers")]
+    super::memory::forget_listeners();
     NETWORK.replace(network)
 }
 
 pub(super) async fn connect(source: ConfigSource) -> Result<Link> {
+    if let ConfigSource::InMemory(http) = source {
+        return Ok(Link { http, host: "memory".into(), default_namespace: "default".into() });
+    }
     match simulated(&source) {
         Some(link) => link,
         None => link::connect(source).await,

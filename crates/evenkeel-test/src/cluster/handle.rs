@@ -105,9 +105,8 @@ impl Cluster {
     /// As [`start`](Self::start), and within a simulation, where a test is given its cluster.
     pub async fn shared() -> Result<&'static Self> {
         if World::current().is_some() {
-            return Err(Error::new(
-                "a simulation has no shared cluster: take the one that `simulate` gives, or use a real cluster outside it",
-            ));
+            let remedy = "take the one that `simulate` gives, or use a real cluster outside it";
+            return Err(Error::new(format!("a simulation has no shared cluster: {remedy}")));
         }
         static SHARED: OnceCell<Cluster> = OnceCell::const_new();
         SHARED.get_or_try_init(Self::start).await

@@ -111,7 +111,7 @@ pub fn prune(schema: &Schema, value: &mut Value, path: Path, unknown: &mut Vec<S
     }
 }
 
-/// Fills in the defaults of a built-in kind's list keys, such as a port's protocol. `managedFields` names items by them.
+/// Fills in the defaults of a built-in kind's list keys, such as a port's protocol, since `managedFields` has them.
 pub fn default_keys(schema: &Schema, value: &mut Value) {
     match (&schema.shape, value) {
         (Shape::Object(object), Value::Object(fields)) => {

@@ -9,6 +9,7 @@ use crate::simulated::model::failure::{Cause, Failure};
 use crate::simulated::model::json::{self, Json};
 use crate::simulated::model::{names, time};
 use crate::simulated::ownership::{Author, equal_but_for_times};
+use crate::simulated::schema::validate;
 use crate::simulated::state::deletion;
 use crate::simulated::state::store::revision_of;
 
@@ -123,6 +124,11 @@ impl Exchange<'_> {
 
     /// Writes the `managedFields` of `new`.
     pub(super) fn track(&self, old: &Value, new: &mut Value) -> Result<()> {
+        // Such a write can still succeed, if the wrong value is in a part that its subresource ignores.
+        if self.kind.custom.is_some() && !validate::is_well_typed(&self.kind.schema, new) {
+            new.set_meta("managedFields", Value::Null);
+            return Ok(());
+        }
         self.as_author(|author| author.update(old, new))
     }
 

@@ -72,11 +72,7 @@ fn bounds(bounds: &Value, value: &Value, path: Path, causes: &mut Vec<Cause>) {
 
 /// Checks that the body of an apply can be merged: its fields are known, and its list items are told apart.
 pub fn mergeable(schema: &Schema, value: &Value, path: Path) -> Result<(), String> {
-    let fits = match schema.shape {
-        Shape::Integer => value.is_number(),
-        _ => schema.shape.admits(value),
-    };
-    if !fits && !value.is_null() {
+    if !fits_for_merging(&schema.shape, value) {
         return Err(format!(".{path}: expected {}", schema.shape.name()));
     }
     for (name, value) in value.entries() {
@@ -96,4 +92,20 @@ pub fn mergeable(schema: &Schema, value: &Value, path: Path) -> Result<(), Strin
         }
     }
     Ok(())
+}
+
+/// Whether each value has its schema's type, without which nobody can be said to own it.
+pub fn is_well_typed(schema: &Schema, value: &Value) -> bool {
+    fits_for_merging(&schema.shape, value)
+        && match &schema.shape {
+            Shape::List(list) => value.items().iter().all(|item| is_well_typed(&list.items, item)),
+            Shape::Object(_) => {
+                value.entries().all(|(name, value)| schema.field(name).is_none_or(|field| is_well_typed(field, value)))
+            }
+            _ => true,
+        }
+}
+
+fn fits_for_merging(shape: &Shape, value: &Value) -> bool {
+    value.is_null() || shape.admits(value) || (matches!(shape, Shape::Integer) && value.is_number())
 }

@@ -18,6 +18,9 @@ const STEPS: usize = 30;
 const AT_ONCE: usize = 4;
 /// A long run reports after each batch, so that one that is stopped early still says what it covered.
 const BATCH: usize = 250;
+/// The seeds on which the servers once disagreed. A change to the generator makes them mean something else, so each has
+/// a script too.
+const FINDS: [u64; 1] = [4779];
 
 pub fn seeds(count: u64) -> Range<u64> {
     let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
@@ -29,6 +32,11 @@ pub fn seeds(count: u64) -> Range<u64> {
 #[tokio::test]
 async fn sequences_get_the_same_answers_and_events() {
     assert_agree(&Vec::from_iter(seeds(35))).await;
+}
+
+#[tokio::test]
+async fn the_seeds_that_once_disagreed_agree() {
+    assert_agree(&FINDS).await;
 }
 
 /// Runs every seed, whatever becomes of the others.

@@ -354,3 +354,20 @@ async fn permissions_are_enforced_alike() {
         twins.expect(code, signed(request)).await;
     }
 }
+
+#[tokio::test]
+async fn a_wrong_type_in_the_part_that_a_write_ignores_clears_the_entries() {
+    let (mut twins, group) = (twins().await, "types.example.com");
+    twins.install(&definition_in(group)).await;
+    let widgets = format!("/apis/{group}/v1/namespaces/{}/widgets", twins.namespace);
+    for (name, subresource, patch) in [
+        ("a", "/status", json!({ "spec": { "replicas": "x" }, "status": { "replicas": 1 } })),
+        ("b", "", json!({ "spec": { "replicas": 1 }, "status": { "conditions": [{ "type": "A", "reason": 1 }] } })),
+    ] {
+        let widget =
+            json!({ "apiVersion": format!("{group}/v1"), "kind": "Widget", "metadata": { "name": name }, "spec": {} });
+        let created = twins.expect(201, Request::post(&widgets, widget)).await;
+        let patched = twins.expect(200, Request::patch(format!("{widgets}/{name}{subresource}"), MERGE, patch)).await;
+        assert!(created["metadata"]["managedFields"].is_array() && patched["metadata"]["managedFields"].is_null());
+    }
+}

@@ -8,7 +8,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::bodies::{self, Dice, Kind};
-use super::request::Request;
+use super::request::{APPLY, Request};
 use super::steps::{SELECTORS, Steps};
 use super::twins::Twins;
 
@@ -18,9 +18,9 @@ const STEPS: usize = 30;
 const AT_ONCE: usize = 4;
 /// A long run reports after each batch, so that one that is stopped early still says what it covered.
 const BATCH: usize = 250;
-/// The seeds on which the servers once disagreed. A change to the generator makes them mean something else, so each has
-/// a script too.
-const FINDS: [u64; 1] = [4779];
+/// The seeds on which the servers once disagreed. A change to the generator makes them mean something else, so each
+/// fault of the model has a script too.
+const FINDS: [u64; 2] = [4779, 7369];
 
 pub fn seeds(count: u64) -> Range<u64> {
     let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
@@ -74,6 +74,9 @@ async fn sequence(cluster: &Cluster, seed: u64, definitions: &[Value]) {
         if twins.is_spoilt {
             return Box::pin(sequence(cluster, seed, definitions)).await;
         }
+        if kind.is_custom() && request.content_type == APPLY {
+            await_watch_cache(&mut twins, &steps.collection(), &answer).await;
+        }
         steps.learn(&request, &answer);
     }
     twins.expect(200, Request::get(&collection)).await;
@@ -90,5 +93,15 @@ async fn sequence(cluster: &Cluster, seed: u64, definitions: &[Value]) {
     for watch in &mut watches {
         let events = twins.drain(watch).await;
         assert!(events.last().is_some_and(|event| event["object"]["metadata"]["name"].as_str() >= Some("y")));
+    }
+}
+
+/// A repeat of an apply with empty metadata is a change to the real server only if its watch cache has the last one. The
+/// model is of a cache that has caught up.
+async fn await_watch_cache(twins: &mut Twins<'_>, collection: &str, written: &Value) {
+    if let Some(version) = written["metadata"]["resourceVersion"].as_str() {
+        let list =
+            Request::get(collection).with("resourceVersion", version).with("fieldSelector", "metadata.name=none");
+        twins.await_real(&list, |code, _| code == 200).await;
     }
 }

@@ -178,7 +178,9 @@ impl Form {
             return object;
         }
         let mut partial = json!({ "kind": "PartialObjectMetadata", "apiVersion": "meta.k8s.io/v1" });
-        partial.set(&["metadata"], object.remove(&["metadata"]));
+        let metadata = object.remove(&["metadata"]);
+        // A blank custom resource has none.
+        partial.set(&["metadata"], if metadata.is_null() { json!({}) } else { metadata });
         partial
     }
 }

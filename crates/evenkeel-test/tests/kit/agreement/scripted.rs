@@ -371,3 +371,16 @@ async fn a_wrong_type_in_the_part_that_a_write_ignores_clears_the_entries() {
         assert!(created["metadata"]["managedFields"].is_array() && patched["metadata"]["managedFields"].is_null());
     }
 }
+
+#[tokio::test]
+async fn a_dry_delete_that_drops_the_last_finalizer_gives_empty_metadata() {
+    let (mut twins, group) = (twins().await, "blank.example.com");
+    twins.install(&definition_in(group)).await;
+    let widgets = format!("/apis/{group}/v1/namespaces/{}/widgets", twins.namespace);
+    let widget = json!({ "apiVersion": format!("{group}/v1"), "kind": "Widget", "metadata": { "name": "a" } });
+    twins.expect(201, Request::post(&widgets, widget)).await;
+    let remove = |options| Request::new("DELETE", format!("{widgets}/a"), options);
+    twins.expect(200, remove(json!({ "propagationPolicy": "Foreground" }))).await;
+    let dry = remove(json!({ "propagationPolicy": "Background", "dryRun": ["All"] }));
+    assert_eq!(twins.expect(200, dry.metadata_only("")).await["metadata"], json!({}));
+}

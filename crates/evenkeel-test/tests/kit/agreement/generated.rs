@@ -20,7 +20,7 @@ const AT_ONCE: usize = 4;
 const BATCH: usize = 250;
 /// The seeds on which the servers once disagreed. A change to the generator makes them mean something else, so each
 /// fault of the model has a script too.
-const FINDS: [u64; 3] = [4779, 7369, 8441];
+const FINDS: [u64; 4] = [4779, 7369, 8441, 9924];
 
 pub fn seeds(count: u64) -> Range<u64> {
     let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));

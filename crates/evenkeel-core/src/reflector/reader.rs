@@ -33,11 +33,16 @@ impl<S: Source> Reader<'_, S> {
 
     /// The key's record at this freshness, with its body if `shape` asks for that.
     pub async fn get(&self, key: &Key, freshness: &Freshness, shape: Shape) -> Result<Option<Arc<Record>>> {
+        // Most reads need no request, so the room for one is boxed.
         if !self.is_fresh(freshness, Some(key)) {
-            self.fetch(key, freshness, shape).await?;
+            Box::pin(self.fetch(key, freshness, shape)).await?;
         }
         self.settle(key).await?;
-        if shape == Shape::Whole && self.0.spec().metadata_only { self.body(key).await } else { Ok(self.shown(key)) }
+        if shape == Shape::Whole && self.0.spec().metadata_only {
+            Box::pin(self.body(key)).await
+        } else {
+            Ok(self.shown(key))
+        }
     }
 
     /// The whole of an object whose metadata is cached. Readers who ask together share one request.
@@ -166,7 +171,7 @@ impl<S: Source> Reader<'_, S> {
     /// Asks the server about a key if it is in doubt.
     pub async fn settle(&self, key: &Key) -> Result<()> {
         if self.0.read(|mirror| mirror.store.is_doubtful(key)) {
-            self.refresh(key, &Freshness::Latest).await
+            Box::pin(self.refresh(key, &Freshness::Latest)).await
         } else {
             Ok(())
         }

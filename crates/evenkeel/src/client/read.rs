@@ -65,19 +65,21 @@ impl Scope {
         shape: Shape,
     ) -> Result<Option<Arc<Record>>> {
         let Some(used) = self.client.cache_of(kind) else {
-            return Fetch { freshness, shape, ..Fetch::latest(kind, key) }.from(self.transport()).await;
+            return Box::pin(Fetch { freshness, shape, ..Fetch::latest(kind, key) }.from(self.transport())).await;
         };
         let feed = match used.cache.covering_feed(key.namespace()) {
             Ok(feed) => feed,
             Err(error) if *freshness == Freshness::Cached => return Err(error),
-            Err(_) => return self.read_live(&used.cache.spec, key, freshness, shape).await,
+            Err(_) => return Box::pin(self.read_live(&used.cache.spec, key, freshness, shape)).await,
         };
         let route = self.route(used, feed, freshness)?;
         // With no store to hold them against, only consistent answers never go backwards.
         let found = match route {
             Route::Through => return feed.reader().get(key, freshness, shape).await,
             Route::AheadAndInto => return feed.reader().get(key, &Freshness::Latest, shape).await,
-            Route::Ahead | Route::Around => self.read_live(&used.cache.spec, key, &Freshness::Latest, shape).await?,
+            Route::Ahead | Route::Around => {
+                Box::pin(self.read_live(&used.cache.spec, key, &Freshness::Latest, shape)).await?
+            }
         };
         if route == Route::Ahead {
             feed.update(|mirror| mirror.store.doubt(key, found.as_ref().map(|record| &record.version)));

@@ -1,4 +1,6 @@
 //! One run: reading the primary, its finalizer, the user's code, and how it all ended.
+//!
+//! What few runs do is boxed, or each would pay for copying a future that has room for all of it.
 
 use super::{
     checked::CheckedController,
@@ -138,7 +140,7 @@ impl Runner {
                 None => Ok(()),
             }
         };
-        let Err(also) = self.guard(on_failure).await else { return Err(failed) };
+        let Err(also) = Box::pin(self.guard(on_failure)).await else { return Err(failed) };
         self.emit(cx.run.key(), Phase::Failed { code: "`on_failure`", message: &also.message });
         // Even a terminal failure must come again, or it would never be reported.
         Err(if failed.ending.is_retried() { failed } else { also })
@@ -195,9 +197,11 @@ impl Runner {
         let prepared = slot.insert(logic.prepare(&primary, cx).map_err(Failure::terminal)?);
 
         match Duty::of(&primary, settings.finalizer.as_deref(), |name| prepared.has_finalizer(name)) {
-            Duty::CleanUp(name) => return self.clean_up(&target, &**prepared, name, &primary).await,
+            Duty::CleanUp(name) => return Box::pin(self.clean_up(&target, &**prepared, name, &primary)).await,
             Duty::Nothing => return Ok(Action::done()),
-            Duty::Hold(name) => *prepared = logic.prepare(&*target.writer().hold(name, primary).await?, cx)?,
+            Duty::Hold(name) => {
+                *prepared = logic.prepare(&*Box::pin(target.writer().hold(name, primary)).await?, cx)?
+            }
             Duty::Reconcile => {}
         }
         self.client.0.check_fence()?;
@@ -237,12 +241,12 @@ impl Runner {
         if let Some(primary) = journal.primary_as_written()
             && let Duty::Hold(name) = Duty::of(&primary, finalizer, |name| primary.has_finalizer(kind, name))
         {
-            self.target(cx).writer().hold(name, primary).await?;
+            Box::pin(async { self.target(cx).writer().hold(name, primary).await }).await?;
         }
         for manager in journal.unfinished_statuses().into_iter().filter(|_| succeeded) {
             let mut target = self.target(cx);
             (target.options.manager, target.options.status, target.options.force) = (manager, true, true);
-            match target.writer().finish_status().await {
+            match Box::pin(target.writer().finish_status()).await {
                 Err(error) if !error.is(ErrorKind::NotFound) => return Err(error),
                 _ => {}
             }

@@ -46,7 +46,8 @@ pub struct Outcome {
 pub fn live(seed: u64, tells_story: bool) -> Outcome {
     listen_for_panics();
     let mut random = Rng::with_seed(seed);
-    let (plan, mut history) = (Plan::draw(&mut random), History::default());
+    let (plan, mut history) =
+        (Plan { reads_parts: matches!(seed % 5, 2 | 3), ..Plan::draw(&mut random) }, History::default());
     history.story = tells_story.then(|| vec![format!("{plan:?}")]);
     let stage = Arc::new(Stage::new(plan, history, random.fork()));
     let mut world = World::new(stage.clone(), random.fork());

@@ -6,6 +6,7 @@ use crate::{
         bucket::Bucket,
         digest,
         error::clip,
+        pacer::{Pacer, Rate},
         upstream::{jiff::Timestamp, meta::Time},
     },
     object::Record,
@@ -21,6 +22,8 @@ const BURST: f64 = 25.0;
 const REFILL: Duration = Duration::from_secs(300);
 /// The most series and allowances that are remembered, and the most events that wait. Further events are dropped.
 const CAPACITY: usize = 4096;
+/// Of all of a controller's events together. Those that wait are merged meanwhile.
+const RATE: Rate = Rate { burst: 500, interval: Duration::from_millis(100) };
 
 /// An event for `Context::event`. A reason is cut at 128 bytes, and a note at 1 KiB.
 #[derive(Clone, Debug, Hash)]
@@ -47,7 +50,11 @@ impl Event {
 pub struct Outbox {
     kind: Kind,
     reporter: String,
-    random: fastrand::Rng,
+    /// So that no other process gives its events the same names.
+    salt: u64,
+    pacer: Pacer,
+    /// How many have found the queue full.
+    pub dropped: u64,
     series: HashMap<u64, Series>,
     allowances: HashMap<u64, Bucket>,
     queue: VecDeque<u64>,
@@ -72,18 +79,20 @@ pub struct Due {
 }
 
 impl Outbox {
-    pub fn new(kind: Kind, reporter: String, random: fastrand::Rng) -> Self {
+    pub fn new(kind: Kind, reporter: String, mut random: fastrand::Rng) -> Self {
         let (series, allowances, queue) = Default::default();
-        Self { kind, reporter, random, series, allowances, queue }
+        Self { kind, reporter, salt: random.u64(..), pacer: Pacer::new(RATE), dropped: 0, series, allowances, queue }
     }
 
     pub fn record(&mut self, object: &Record, event: &Event, now: Instant, time: Timestamp) {
-        if self.queue.len() >= CAPACITY {
+        // A series that was forgotten gets the same name again, and so makes no second object.
+        let id = digest((self.salt, object.uid(), event));
+        if self.queue.len() >= CAPACITY && !self.series.get(&id).is_some_and(|series| series.queued) {
+            self.dropped += 1;
             return;
         }
         self.make_room();
-        let id = digest((object.uid(), event));
-        let mut series = self.series.remove(&id).unwrap_or_else(|| self.new_series(object, event, now, time));
+        let mut series = self.series.remove(&id).unwrap_or_else(|| self.new_series(id, object, event, now, time));
         (series.count, series.last) = (series.count.saturating_add(1), now);
         let allowance =
             self.allowances.entry(digest((object.uid(), &event.reason))).or_insert_with(|| Bucket::full(now));
@@ -95,11 +104,11 @@ impl Outbox {
         self.series.insert(id, series);
     }
 
-    fn new_series(&mut self, about: &Record, event: &Event, now: Instant, time: Timestamp) -> Series {
+    fn new_series(&self, id: u64, about: &Record, event: &Event, now: Instant, time: Timestamp) -> Series {
         // An Event's name must be a DNS name, and its object's need not be.
         let stem: String =
             about.key.name().chars().filter(|c| matches!(c, 'a'..='z' | '0'..='9' | '-')).take(200).collect();
-        let name = format!("{}.{:016x}", stem.trim_matches('-'), self.random.u64(..));
+        let name = format!("{}.{id:016x}", stem.trim_matches('-'));
         let key = Key::from_parts(about.key.namespace().unwrap_or("default"), name.trim_start_matches('.'));
         let object = json!({
             "involvedObject": {
@@ -119,6 +128,15 @@ impl Outbox {
         Series { key, object, count: 0, last: now, queued: false, sent_before: false }
     }
 
+    pub fn waiting(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// Takes the turn to send one event, or says when that comes.
+    pub fn take_turn(&mut self, now: Instant) -> Result<(), Instant> {
+        if self.pacer.take_turn(now) { Ok(()) } else { Err(self.pacer.next_turn().unwrap_or(now)) }
+    }
+
     pub fn take(&mut self, time: Timestamp) -> Option<Due> {
         let series = self.series.get_mut(&self.queue.pop_front()?)?;
         series.queued = false;
@@ -130,7 +148,7 @@ impl Outbox {
         Some(Due { key: series.key.clone(), object, update })
     }
 
-    /// Forgets the older half. The price is an event that is not merged, or an allowance that is renewed early.
+    /// Forgets the older half. The price is a count that starts again, or an allowance that is renewed early.
     fn make_room(&mut self) {
         if self.series.len() >= CAPACITY + self.queue.len() {
             let mut ages: Vec<Instant> =
@@ -144,5 +162,32 @@ impl Outbox {
             let median = *levels.select_nth_unstable_by(CAPACITY / 2, f64::total_cmp).1;
             self.allowances.retain(|_, allowance| allowance.spent() > median);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::HashSet,
+        testing::fixtures::{Sample, kind},
+    };
+
+    #[test]
+    fn thousands_of_failing_objects_send_ten_events_a_second_and_make_one_event_object_each() {
+        let (mut outbox, start) = (Outbox::new(kind(), "us".into(), fastrand::Rng::with_seed(1)), Instant::now());
+        let objects: Vec<_> = (0..10_000).map(|n| Sample::new(&n.to_string(), n, 1).record()).collect();
+        let (mut sent, mut names) = (0, HashSet::default());
+        for (tenths, batch) in objects.chunks(5).cycle().take(30_000).enumerate() {
+            let now = start + Duration::from_millis(100) * tenths as u32;
+            batch.iter().for_each(|it| outbox.record(it, &Event::warning("Failed", ""), now, Timestamp::UNIX_EPOCH));
+            while outbox.waiting() > 0 && outbox.take_turn(now).is_ok() {
+                let due = outbox.take(Timestamp::UNIX_EPOCH).unwrap();
+                names.insert((due.object["involvedObject"]["uid"].to_string(), due.key));
+                sent += 1;
+            }
+        }
+        assert!((30_000..=30_500).contains(&sent) && outbox.dropped > 0, "{sent}");
+        assert_eq!(names.len(), names.iter().map(|(uid, _)| uid).collect::<HashSet<_>>().len());
     }
 }

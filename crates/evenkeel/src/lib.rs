@@ -8,6 +8,7 @@
 //! | Reconcile objects | [`Controller`] and [`Context`] |
 //! | Run controllers as a program | [`Operator`] |
 //! | Read, write and wait without a controller | [`Client`] |
+//! | Wake for only a part of an object | [`View`] |
 //! | Cache less, or add an index | [`Watch`] |
 //!
 //! # Features
@@ -61,7 +62,7 @@ pub use {
         wait::Wait,
         write::Write,
     },
-    cluster::{index::Index, status::CacheStatus, watch::Watch},
+    cluster::{index::Index, status::CacheStatus, view::View, watch::Watch},
     controller::{
         access::Access,
         conditions,

@@ -101,7 +101,7 @@ impl fmt::Debug for Place {
 pub type Found = Option<Arc<State>>;
 
 /// One version of one object.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub struct State {
     pub name: String,
     pub uid: String,
@@ -142,6 +142,11 @@ impl State {
             slots: texts(&object["slots"]),
             status: Fields::deserialize(&object["status"]).unwrap_or_default(),
         })
+    }
+
+    /// All that a view or a key shows.
+    pub fn glimpse(name: &str, value: Option<String>) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), value, ..Self::default() })
     }
 
     pub fn is_held_by(&self, finalizer: &str) -> bool {

@@ -20,6 +20,8 @@ pub struct Plan {
     pub workers: usize,
     /// Whether a task on every replica reads too.
     pub has_reader: bool,
+    /// Some reads are of views and keys.
+    pub reads_parts: bool,
     pub caching: Caching,
     pub units: Vec<&'static str>,
     pub resources: Vec<Resource>,
@@ -190,6 +192,7 @@ impl Plan {
             has_finalizer: random.bool(),
             wakes_by_generation: random.one_in(4),
             workers: random.usize(1..=3),
+            reads_parts: false,
             has_reader: random.one_in(3),
             caching: Caching {
                 is_on: is_cached,

@@ -24,6 +24,18 @@ pub struct Step {
     pub color: &'static str,
     /// How long it waits, or is waited for.
     pub span: Duration,
+    pub part: Part,
+}
+
+/// How much of each object a read asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Part {
+    #[default]
+    Whole,
+    /// A view of its value.
+    Value,
+    /// Only that it is there.
+    Key,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,7 +86,14 @@ impl Step {
         manners.retain(|manner| suits(*manner, sort, plan) && random.bool());
         let (value, color, span) =
             (random.pick(&VALUES), random.pick(&COLORS), random.span(Duration::from_millis(400)));
-        Self { sort, place, manners, value, color, span }
+        let may_read_a_part =
+            plan.reads_parts && !manners.iter().any(|it| [Manner::ManagedFields, Manner::Metadata].contains(it));
+        let part = match sort {
+            CallSort::Get if may_read_a_part => random.pick(&[Part::Whole, Part::Value]),
+            CallSort::List if may_read_a_part => random.pick(&[Part::Whole, Part::Value, Part::Key]),
+            _ => Part::Whole,
+        };
+        Self { sort, place, manners, value, color, span, part }
     }
 
     pub fn is(&self, manner: Manner) -> bool {

@@ -4,10 +4,10 @@ use crate::model::{
     history::Answer,
     objects::{FOREIGN_FINALIZER, Fields, NAMESPACE, Resource, State, Unit},
     plan::{CallSort, Manner},
-    script::Step,
+    script::{Part, Step},
 };
 use evenkeel::{
-    Context, Deleted, Error, Event, Freshness, Get, Index, List, Object, Patch, Propagation, Version, Write,
+    Context, Deleted, Error, Event, Freshness, Get, Index, List, Object, Patch, Propagation, Version, View, Write,
     kube::core::DynamicObject,
 };
 use serde::Serialize;
@@ -18,6 +18,9 @@ pub type Seen = Option<Arc<DynamicObject>>;
 
 pub const BY_VALUE: Index<DynamicObject> =
     Index::new("value", |object| object.data["data"]["value"].as_str().map(String::from).into_iter().collect());
+
+const VALUE: View<DynamicObject, Option<String>> =
+    View::new("value", |object| object.data["data"]["value"].as_str().map(String::from));
 
 pub fn state_of(object: &impl Serialize) -> Arc<State> {
     State::of(&json!(object))
@@ -31,7 +34,12 @@ fn freshness(step: &Step, seen: &Seen) -> Option<Freshness> {
     }
 }
 
-pub async fn get<K: Object>(get: Get<K>, step: &Step, seen: &Seen) -> Result<Option<Arc<K>>, Error> {
+pub async fn view(get: Get<DynamicObject>, step: &Step, seen: &Seen) -> Result<Answer, Error> {
+    let value = self::get(get, step, seen).view(&VALUE).await?;
+    Ok(Answer::One(value.map(|value| State::glimpse(&step.place.name, Option::clone(&value)))))
+}
+
+pub fn get<K: Object>(get: Get<K>, step: &Step, seen: &Seen) -> Get<K> {
     let mut get = get.kind(&step.place.resource.kind());
     if let Some(freshness) = freshness(step, seen) {
         get = get.freshness(freshness);
@@ -43,7 +51,7 @@ pub async fn get<K: Object>(get: Get<K>, step: &Step, seen: &Seen) -> Result<Opt
             _ => get,
         };
     }
-    get.await
+    get
 }
 
 pub async fn list(list: List<DynamicObject>, step: &Step, seen: &Seen) -> Result<Answer, Error> {
@@ -63,7 +71,16 @@ pub async fn list(list: List<DynamicObject>, step: &Step, seen: &Seen) -> Result
             _ => list,
         };
     }
-    Ok(Answer::Many(list.await?.iter().map(state_of).collect()))
+    Ok(Answer::Many(match step.part {
+        Part::Whole => list.await?.iter().map(state_of).collect(),
+        Part::Value => list
+            .view(&VALUE)
+            .await?
+            .iter()
+            .map(|(key, value)| State::glimpse(key.name(), Option::clone(value)))
+            .collect(),
+        Part::Key => list.keys().await?.iter().map(|key| State::glimpse(key.name(), None)).collect(),
+    }))
 }
 
 /// One write of a run's.

@@ -9,7 +9,7 @@ use crate::model::{
     history::{Answer, Run, RunId},
     objects::{NAMESPACE, Place, Unit},
     plan::{CallSort, Manner},
-    script::{Ending, Step},
+    script::{Ending, Part, Step},
 };
 use evenkeel::{
     Client, Context, Error, Failure, Key,
@@ -81,6 +81,9 @@ impl Running {
                 sleep(step.span).await;
                 return Ok(Answer::Nothing);
             }
+            CallSort::Get if step.part == Part::Value => {
+                return calls::view(self.cx.get(step.place.name.as_str()), step, &seen).await;
+            }
             CallSort::Get if step.is(Manner::Metadata) => {
                 let get = self.cx.get::<PartialObjectMeta<DynamicObject>>(step.place.name.as_str());
                 return Ok(Answer::One(calls::get(get, step, &seen).await?.as_ref().map(state_of)));
@@ -113,7 +116,7 @@ pub async fn keep_reading(actor: Actor, client: Client) -> Result<(), Failure> {
         };
         step.manners.retain(|manner| ![Manner::Owned, Manner::AtLeast, Manner::Metadata].contains(manner));
         if step.sort != CallSort::List {
-            step.sort = CallSort::Get;
+            (step.sort, step.part) = (CallSort::Get, Part::Whole);
         }
         let read = async |_| match step.sort {
             CallSort::List => calls::list(client.list(), &step, &None).await,

@@ -5,6 +5,7 @@ use crate::model::{
     history::{Answer, Author, Call, History, RunId},
     objects::{Found, Place, Resource},
     plan::{CallSort, Manner, Plan},
+    script::Part,
 };
 
 pub fn check(history: &History, plan: &Plan) -> Result<(), String> {
@@ -87,6 +88,8 @@ fn check_basis(
 /// it had not read the object.
 fn known_states(call: &Call, run: RunId, landing: &Landing<'_>, history: &History, plan: &Plan) -> Option<Vec<Found>> {
     let mut seen: Vec<_> = history.calls_of(run).flat_map(|call| sightings(call, history, plan)).collect();
+    // A view or a key leaves a write to rest on what was read before it.
+    seen.retain(|it| it.call.step.part == Part::Whole);
     // A list that lacks an object is no seen absence.
     seen.retain(|it| it.place == *landing.place && (it.found.is_some() || it.call.step.sort != CallSort::List));
     let reads = seen.iter().filter(|it| it.call.step.is_read() && it.call.ended() < call.began);

@@ -86,10 +86,10 @@ impl LastRun<'_> {
     }
 
     fn check_still_true(&self, sighting: &Sighting<'_>) -> Result<(), String> {
-        let Sighting { call, place, found, lens } = sighting;
+        let Sighting { call, place, found, .. } = sighting;
         let cache = Lens::of_cache(place.resource, self.plan);
         let looks_the_same = |change: &Change| {
-            let shown: Found = lens.shows(&change.found).cloned();
+            let shown: Found = sighting.would_show(change);
             cache.shows(&shown) == cache.shows(found)
         };
         if self.since_the_last_foreign_change(place).into_iter().any(looks_the_same) || self.is_scratch(place) {

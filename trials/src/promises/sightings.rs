@@ -4,6 +4,7 @@ use crate::model::{
     history::{Answer, Author, Call, Change, History, Moment, ProcessId},
     objects::{Found, Place, Resource, State},
     plan::{CallSort, Manner, Plan},
+    script::Part,
 };
 use std::sync::Arc;
 
@@ -53,7 +54,15 @@ pub struct Sighting<'a> {
 impl Sighting<'_> {
     /// Whether the object would have looked so in this state.
     pub fn fits(&self, change: &Change) -> bool {
-        self.lens.shows(&change.found) == self.found.as_ref()
+        self.would_show(change) == self.found
+    }
+
+    pub fn would_show(&self, change: &Change) -> Found {
+        self.lens.shows(&change.found).map(|state| match self.call.step.part {
+            Part::Whole => state.clone(),
+            Part::Value => State::glimpse(&state.name, state.value.clone()),
+            Part::Key => State::glimpse(&state.name, None),
+        })
     }
 }
 

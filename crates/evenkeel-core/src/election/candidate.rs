@@ -5,6 +5,7 @@
 
 use super::{
     fence::Fence,
+    hand_over::Positions,
     lease::{Lease, Write},
     timings::Timings,
 };
@@ -39,7 +40,8 @@ pub enum Answer {
 
 #[derive(Debug)]
 pub enum Notice {
-    Elected,
+    /// With what the last leader has left, which may be nothing.
+    Elected(Positions),
     OtherLeads(String),
     Failing(Error),
     Released,
@@ -88,6 +90,8 @@ pub struct Candidate {
     /// When the last request was sent.
     sent: Instant,
     has_written: bool,
+    /// What it leaves when it resigns.
+    bequest: Positions,
     trouble: Option<Trouble>,
     /// For the driver to take.
     pub notices: Vec<Notice>,
@@ -108,6 +112,7 @@ impl Candidate {
             due: now,
             sent: now,
             has_written: false,
+            bequest: Positions::default(),
             trouble: None,
             notices: Vec::new(),
         }
@@ -134,7 +139,7 @@ impl Candidate {
         let deadline = within_limit(now + self.timings.renew / 2);
         let write = match (self.next, &self.standing, &self.seen) {
             (Next::Read, ..) => return Move::Read { deadline },
-            (Next::Write, Standing::Resigning { .. }, Some(seen)) => Write::release(seen, time),
+            (Next::Write, Standing::Resigning { .. }, Some(seen)) => Write::release(seen, &self.bequest, time),
             (Next::Write, _, seen) => Write::claim(seen.as_ref(), &self.identity, self.timings.lease, time),
         };
         debug_assert!(self.taken_until <= now, "a Lease is claimed that somebody else may still hold");
@@ -152,8 +157,11 @@ impl Candidate {
     }
 
     /// Its work has ended. A request that is under way is not to be answered.
-    pub fn resign(&mut self, now: Instant) {
+    pub fn resign(&mut self, positions: Positions, now: Instant) {
         self.fence.close();
+        if matches!(self.standing, Standing::Leading { .. }) {
+            self.bequest = positions;
+        }
         self.standing = match &self.standing {
             Standing::Resigning { .. } | Standing::Out(_) => return,
             // Even a standby may hold it, by a write whose response it never saw.
@@ -232,7 +240,7 @@ impl Candidate {
             Standing::Standby | Standing::Leading { .. } if until > now => {
                 self.fence.open_until(until);
                 if matches!(std::mem::replace(&mut self.standing, Standing::Leading { until }), Standing::Standby) {
-                    self.notices.push(Notice::Elected);
+                    self.notices.push(Notice::Elected(lease.inheritance().unwrap_or_default()));
                 }
             }
             Standing::Resigning { .. } => {

@@ -1,6 +1,9 @@
 use crate::model::{ClusterId, Error, ErrorKind, Key, Result};
 use parking_lot::Mutex;
-use std::time::Instant;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    time::Instant,
+};
 
 /// Lets runs start and writes leave only while this process holds one Lease. It is compared with the clock each time,
 /// so it holds even if the process was paused and nothing else has noticed yet.
@@ -9,12 +12,13 @@ pub struct Fence {
     pub cluster: ClusterId,
     pub lease: Key,
     open_until: Mutex<Option<Instant>>,
+    has_unfollowed_writes: AtomicBool,
 }
 
 impl Fence {
     /// It starts closed.
     pub fn new(cluster: ClusterId, lease: Key) -> Self {
-        Self { cluster, lease, open_until: Mutex::new(None) }
+        Self { cluster, lease, open_until: Mutex::new(None), has_unfollowed_writes: AtomicBool::new(false) }
     }
 
     pub fn open_until(&self, deadline: Instant) {
@@ -23,6 +27,15 @@ impl Fence {
 
     pub fn close(&self) {
         *self.open_until.lock() = None;
+    }
+
+    /// A write is about to pass of which no cache will be told.
+    pub fn note_unfollowed_write(&self) {
+        self.has_unfollowed_writes.store(true, SeqCst);
+    }
+
+    pub fn has_unfollowed_writes(&self) -> bool {
+        self.has_unfollowed_writes.load(SeqCst)
     }
 
     pub fn check(&self, now: Instant) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The Lease, in client-go's form.
 
+use super::hand_over::{ANNOTATION, Positions};
 use crate::model::{
     Version,
     upstream::{jiff::Timestamp, meta::MicroTime},
@@ -15,13 +16,14 @@ pub struct Lease {
     pub holder: String,
     pub duration: Duration,
     transitions: i64,
+    hand_over: Option<String>,
 }
 
-/// Some fields of the Lease's spec, to be set on condition of a version, or of its absence.
+/// A merge patch of the Lease, on condition of a version, or of its absence.
 #[derive(Clone, Debug)]
 pub struct Write {
     pub over: Option<Version>,
-    pub spec: Value,
+    pub patch: Value,
 }
 
 impl Lease {
@@ -32,7 +34,13 @@ impl Lease {
             holder: spec["holderIdentity"].as_str().unwrap_or_default().into(),
             duration: Duration::from_secs(spec["leaseDurationSeconds"].as_u64().unwrap_or(0).min(i32::MAX as u64)),
             transitions: spec["leaseTransitions"].as_i64().unwrap_or(0),
+            hand_over: object["metadata"]["annotations"][ANNOTATION].as_str().map(Into::into),
         }
+    }
+
+    /// What the last holder has left for the present one.
+    pub(super) fn inheritance(&self) -> Option<Positions> {
+        Positions::from_annotation(self.hand_over.as_ref()?, self.transitions)
     }
 }
 
@@ -45,11 +53,19 @@ impl Write {
                 seen.map_or(0, |seen| seen.transitions.saturating_add(1).min(i32::MAX.into())).into();
             spec["acquireTime"] = json!(time);
         }
-        Self { over: seen.map(|seen| seen.version.clone()), spec }
+        let mut patch = json!({"spec": spec});
+        if seen.is_some_and(|seen| seen.holder == identity && seen.hand_over.is_some()) {
+            patch["metadata"]["annotations"][ANNOTATION] = Value::Null;
+        }
+        Self { over: seen.map(|seen| seen.version.clone()), patch }
     }
 
-    pub(super) fn release(seen: &Lease, time: Timestamp) -> Self {
-        let spec = json!({"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": MicroTime(time)});
-        Self { over: Some(seen.version.clone()), spec }
+    pub(super) fn release(seen: &Lease, positions: &Positions, time: Timestamp) -> Self {
+        let mut patch =
+            json!({"spec": {"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": MicroTime(time)}});
+        if let Some(text) = positions.to_annotation(seen.transitions) {
+            patch["metadata"]["annotations"][ANNOTATION] = text.into();
+        }
+        Self { over: Some(seen.version.clone()), patch }
     }
 }

@@ -2,6 +2,7 @@
 
 mod candidate;
 mod fence;
+mod hand_over;
 mod lease;
 #[cfg(test)]
 mod simulation;
@@ -10,6 +11,7 @@ mod timings;
 pub use {
     candidate::{Answer, Candidate, Move, Notice},
     fence::Fence,
+    hand_over::Positions,
     lease::{Lease, Write},
     timings::Timings,
 };

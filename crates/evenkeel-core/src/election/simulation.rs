@@ -49,12 +49,12 @@ impl World {
     }
 
     fn serve(&mut self, request: Option<Write>) -> Answer {
-        let Some(Write { over, spec }) = request else { return Answer::Read(self.lease.clone()) };
+        let Some(Write { over, patch }) = request else { return Answer::Read(self.lease.clone()) };
         if over.as_ref() != self.lease.as_ref().map(|lease| &lease.version) {
             return Answer::Failed(Error::new(ErrorKind::Conflict, "it has changed"));
         }
         self.serial += 1;
-        let stored = json!({"metadata": {"resourceVersion": self.serial.to_string()}, "spec": spec});
+        let stored = json!({"metadata": {"resourceVersion": self.serial.to_string()}, "spec": patch["spec"]});
         Answer::Written(self.lease.insert(Lease::parse(&stored)).clone())
     }
 
@@ -114,7 +114,7 @@ impl World {
                 0..4 if trouble > 0 => process.paused_for = self.random.u32(..300),
                 4 if trouble > 0 && self.lease.is_some() => self.processes[index] = self.spawn(),
                 25 if trouble > 0 && self.lease.is_some() => {
-                    process.candidate.resign(process.now);
+                    process.candidate.resign(Default::default(), process.now);
                     (process.waiting, process.seen) = (None, None);
                 }
                 5..25 if trouble > 0 => self.delete_lease(),

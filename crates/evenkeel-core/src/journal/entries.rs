@@ -1,15 +1,20 @@
 use super::{
+    listing::Listing,
     report::Report,
-    seen::{Seen, Sight},
+    seen::{Look, Seen, Sight},
     status::{Grounds, Move, StatusSoFar},
 };
 use crate::{
-    model::{Address, HashMap, HashSet, Kind, Shape, Version},
+    model::{Address, ClusterId, HashMap, HashSet, Kind, Shape, Version},
     object::Record,
     store::Query,
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use std::sync::Arc;
+
+/// A shorter list is entered object by object, and so is any after the first few.
+const LONG_LISTING: usize = 64;
+const MOST_LISTINGS: usize = 32;
 
 pub struct Journal {
     pub primary: Address,
@@ -20,6 +25,8 @@ pub struct Journal {
 #[derive(Default)]
 struct Entries {
     objects: HashMap<Address, Known>,
+    /// What these show of an object enters `objects` before anything else is asked or noted of it.
+    listings: Vec<Listing>,
     tried_to_own: HashSet<Address>,
     /// The primary as the run's last write to it left it. The inner `None` is a deletion.
     written_primary: Option<Option<Arc<Record>>>,
@@ -37,6 +44,15 @@ struct Known {
     latest: Option<Arc<Record>>,
     /// The run has since learned that it is gone.
     gone: bool,
+    /// How many of the listings have been entered.
+    listings: usize,
+}
+
+impl Entries {
+    fn note_going<'a>(&mut self, records: impl IntoIterator<Item = &'a Arc<Record>>) {
+        let going = records.into_iter().filter(|record| record.terminating);
+        self.report.seen_going.extend(going.map(|record| record.uid().into()));
+    }
 }
 
 impl Known {
@@ -50,32 +66,74 @@ impl Journal {
         Self { primary, entries: Mutex::default() }
     }
 
+    fn entries_about(&self, address: &Address) -> MutexGuard<'_, Entries> {
+        let mut entries = self.entries.lock();
+        self.enter_listings(&mut entries, address);
+        entries
+    }
+
+    fn enter_listings(&self, entries: &mut Entries, address: &Address) {
+        let all = entries.listings.len();
+        if all == 0 {
+            return;
+        }
+        for at in entries.objects.get(address).map_or(0, |known| known.listings)..all {
+            let listing = &entries.listings[at];
+            let Some((record, look)) = listing.find(address).map(|record| (record.clone(), listing.look)) else {
+                continue;
+            };
+            if let Some(known) = self.update(entries, address.clone(), Some(&record)) {
+                known.seen.read(Some(&record), look);
+            }
+        }
+        entries.objects.entry(address.clone()).and_modify(|known| known.listings = all);
+    }
+
     /// The user's code is shown this state, or only its metadata.
     pub fn read(&self, address: Address, record: Option<&Arc<Record>>, shape: Shape) {
-        let mut entries = self.entries.lock();
-        if let Some(record) = record.filter(|record| record.terminating) {
-            entries.report.seen_going.insert(record.uid().into());
-        }
+        self.look(address, record, Look::At(shape));
+    }
+
+    pub fn look(&self, address: Address, record: Option<&Arc<Record>>, look: Look) {
+        let mut entries = self.entries_about(&address);
+        entries.note_going(record);
         if let Some(known) = self.update(&mut entries, address, record) {
-            known.seen.read(record, shape);
+            known.seen.read(record, look);
         }
+    }
+
+    /// The user's code is shown these objects of one kind, which are sorted by key.
+    pub fn look_at_all(&self, kind: &Kind, cluster: ClusterId, records: &Arc<Vec<Arc<Record>>>, look: Look) {
+        let Some(place) = records.first().map(|first| Address::new(cluster, kind, &first.key)) else { return };
+        let mut entries = self.entries.lock();
+        if records.len() >= LONG_LISTING && entries.listings.len() < MOST_LISTINGS {
+            entries.note_going(records.iter());
+            return entries.listings.push(Listing { place, records: records.clone(), look });
+        }
+        drop(entries);
+        records.iter().for_each(|record| self.look(place.with_key(&record.key), Some(record), look));
+    }
+
+    /// The user's code is told only how many these are.
+    pub fn counted(&self, records: &[Arc<Record>]) {
+        self.entries.lock().note_going(records);
     }
 
     /// The last state whose body the code has seen, if that is older than its sight.
     pub fn body_seen(&self, address: &Address) -> Option<Arc<Record>> {
-        self.entries.lock().objects.get(address)?.seen.earlier_body().cloned()
+        self.entries_about(address).objects.get(address)?.seen.earlier_body().cloned()
     }
 
     /// A patch has set the lists at these JSON pointers, so the code knows them as they are in `record`.
     pub fn wrote_lists<'a>(&self, address: &Address, pointers: impl Iterator<Item = &'a str>, record: &Arc<Record>) {
-        if let Some(known) = self.entries.lock().objects.get_mut(address) {
+        if let Some(known) = self.entries_about(address).objects.get_mut(address) {
             pointers.for_each(|pointer| known.seen.wrote_list(pointer, record));
         }
     }
 
     /// The state in which the code last saw or set the list at this JSON pointer.
     pub fn list_seen(&self, address: &Address, pointer: &str) -> Option<Arc<Record>> {
-        self.entries.lock().objects.get(address)?.seen.list(pointer).cloned()
+        self.entries_about(address).objects.get(address)?.seen.list(pointer).cloned()
     }
 
     pub fn give_up_on(&self, address: Address) {
@@ -83,7 +141,7 @@ impl Journal {
     }
 
     pub fn gave_up_on(&self, address: &Address) -> bool {
-        self.entries.lock().objects.get(address).is_some_and(|known| known.gave_up)
+        self.entries_about(address).objects.get(address).is_some_and(|known| known.gave_up)
     }
 
     /// The user's code makes this list, and is woken by its changes.
@@ -93,12 +151,12 @@ impl Journal {
 
     /// evenkeel has read this state on its own account.
     pub fn met(&self, address: Address, record: Option<&Arc<Record>>) {
-        self.update(&mut self.entries.lock(), address, record);
+        self.update(&mut self.entries_about(&address), address, record);
     }
 
     /// A write, on condition of the version `from`, has left the object in this state, or has found it so.
     pub fn wrote(&self, address: Address, kind: &Kind, from: Option<&Version>, record: Option<&Arc<Record>>) {
-        let mut entries = self.entries.lock();
+        let mut entries = self.entries_about(&address);
         if address == self.primary {
             entries.written_primary = Some(record.cloned());
         }
@@ -132,17 +190,17 @@ impl Journal {
     }
 
     pub fn sight(&self, address: &Address) -> Sight {
-        self.entries.lock().objects.get(address).map(|known| known.seen.sight.clone()).unwrap_or_default()
+        self.entries_about(address).objects.get(address).map(|known| known.seen.sight.clone()).unwrap_or_default()
     }
 
     /// The state in which the run believes the object to be, if it believes that it exists.
     pub fn believed(&self, address: &Address) -> Option<Arc<Record>> {
-        self.entries.lock().objects.get(address)?.believed()
+        self.entries_about(address).objects.get(address)?.believed()
     }
 
     /// The last object that the run met under this name, even if it has gone.
     pub fn last_met(&self, address: &Address) -> Option<Arc<Record>> {
-        self.entries.lock().objects.get(address)?.latest.clone()
+        self.entries_about(address).objects.get(address)?.latest.clone()
     }
 
     pub fn primary_uid(&self) -> String {
@@ -185,7 +243,11 @@ impl Journal {
 
     /// The primary's status, or a part of it, now tells of all that the run has read so far.
     pub fn status_is_set(&self, is_partial: bool) {
-        let Entries { grounds, objects, .. } = &mut *self.entries.lock();
+        let mut entries = self.entries.lock();
+        let known: Vec<Address> =
+            entries.objects.keys().take_while(|_| !entries.listings.is_empty()).cloned().collect();
+        known.iter().for_each(|address| self.enter_listings(&mut entries, address));
+        let Entries { grounds, objects, .. } = &mut *entries;
         let is_absent = |known: &Known| matches!(known.seen.sight, Sight::Absence) && known.latest.is_none();
         let absences = objects.iter().filter(|(_, known)| is_absent(known)).map(|(address, _)| address.clone());
         grounds.status_is_set(absences, is_partial);

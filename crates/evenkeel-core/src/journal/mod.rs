@@ -2,14 +2,17 @@
 
 mod entries;
 mod interest;
+mod listing;
 mod report;
 mod seen;
 mod status;
+#[cfg(test)]
+mod tests;
 
 pub use {
     entries::Journal,
-    interest::{Interest, Subject},
+    interest::{Aspect, Interest, Subject, Viewer},
     report::{Claim, Effect, Report},
-    seen::Sight,
+    seen::{Look, Sight},
     status::StatusSoFar,
 };

@@ -16,6 +16,14 @@ pub enum Sight {
     Object(Arc<Record>),
 }
 
+/// How much of an object the code is shown.
+#[derive(Clone, Copy)]
+pub enum Look {
+    At(Shape),
+    /// Its name or a view. What the code has taken from an earlier read may still be in use, so that sight stays.
+    Glimpse,
+}
+
 #[derive(Default)]
 pub(super) struct Seen {
     pub sight: Sight,
@@ -34,7 +42,12 @@ enum Body {
 }
 
 impl Seen {
-    pub fn read(&mut self, record: Option<&Arc<Record>>, shape: Shape) {
+    pub fn read(&mut self, record: Option<&Arc<Record>>, look: Look) {
+        let shape = match look {
+            Look::At(shape) => shape,
+            Look::Glimpse if matches!(self.sight, Sight::Nothing) => Shape::Whole,
+            Look::Glimpse => return,
+        };
         let earlier = std::mem::replace(&mut self.sight, record.cloned().map_or(Sight::Absence, Sight::Object));
         match (earlier, record) {
             (Sight::Object(earlier), Some(record)) if shape != Shape::Whole && earlier.uid() == record.uid() => {

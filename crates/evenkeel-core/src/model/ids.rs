@@ -31,6 +31,14 @@ impl Address {
         Self { cluster, resource: digest((kind.group(), kind.plural())), key: key.clone() }
     }
 
+    pub fn with_key(&self, key: &Key) -> Self {
+        Self { cluster: self.cluster, resource: self.resource, key: key.clone() }
+    }
+
+    pub fn is_beside(&self, other: &Self) -> bool {
+        (self.cluster, self.resource) == (other.cluster, other.resource)
+    }
+
     pub fn cluster(&self) -> ClusterId {
         self.cluster
     }

@@ -87,6 +87,11 @@ impl Labels {
 }
 
 impl Requirement {
+    /// Whether an object without the label meets it.
+    pub fn is_negative(&self) -> bool {
+        matches!(self.test, Test::NotIn(_) | Test::Missing)
+    }
+
     fn equals(key: &str, value: &str) -> Self {
         Self { key: key.into(), test: Test::In([value.into()].into()) }
     }

@@ -12,6 +12,7 @@ pub mod json;
 pub mod key;
 pub mod kind;
 pub mod labels;
+pub mod pacer;
 pub mod panic;
 pub mod quantity;
 pub mod rebase;

@@ -5,6 +5,11 @@ pub fn same_quantity(a: &str, b: &str) -> bool {
     nanos(a).is_some_and(|a| nanos(b) == Some(a))
 }
 
+/// A whole amount that is not negative, as of bytes.
+pub fn whole_amount(text: &str) -> Option<usize> {
+    nanos(text).filter(|nanos| nanos % 1_000_000_000 == 0).and_then(|nanos| (nanos / 1_000_000_000).try_into().ok())
+}
+
 /// The amount in billionths, which is the server's precision.
 fn nanos(text: &str) -> Option<i128> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);

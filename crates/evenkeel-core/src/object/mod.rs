@@ -5,9 +5,13 @@ mod delta;
 pub mod difference;
 pub mod encoding;
 pub mod head;
+pub mod hot;
+#[cfg(test)]
+mod hot_tests;
 pub mod memo;
 pub mod pack;
 pub mod record;
+pub mod weight;
 
 pub use {
     encoding::{Encoding, malformed},

@@ -8,14 +8,7 @@ use super::{
 use crate::model::{CacheSpec, Kind, Object, Result, digest, upstream::kube_core::PartialObjectMeta};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::{
-    borrow::Cow,
-    ops::Deref,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{borrow::Cow, ops::Deref, sync::Arc};
 
 /// One version of one object: its head, and its wire bytes, which are decoded only when somebody reads them.
 pub struct Record {
@@ -24,8 +17,7 @@ pub struct Record {
     format: Format,
     /// Of the wire bytes. One version can name two contents, after a restore or a change to a CRD's defaults.
     digest: u64,
-    memo: OnceLock<Arc<Memo>>,
-    was_read: AtomicBool,
+    memo: Memo,
 }
 
 /// An object as it arrived, with its head read.
@@ -73,7 +65,7 @@ impl<'a> Arrival<'a> {
 
 impl Record {
     fn new(head: Head, body: Packed, format: Format, digest: u64) -> Arc<Self> {
-        Arc::new(Self { head, body, format, digest, memo: OnceLock::new(), was_read: AtomicBool::new(false) })
+        Arc::new(Self { head, body, format, digest, memo: Memo::default() })
     }
 
     /// A response. It is not compressed, because the watch will soon replace it.
@@ -147,24 +139,25 @@ impl Record {
         (size_of::<Self>() + self.head.bytes()) as f64 + self.body.bytes()
     }
 
-    pub fn memo(&self) -> &Arc<Memo> {
-        self.memo.get_or_init(Arc::default)
+    #[inline]
+    pub fn memo(&self) -> &Memo {
+        &self.memo
     }
 
-    pub fn remembered<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
-        self.memo.get()?.get()
+    /// The memory of its decoded forms and of its fetched body.
+    pub fn hot_bytes(&self) -> usize {
+        self.memo.bytes() + self.memo.peek::<Self>().map_or(0, |body| body.memo.bytes())
     }
 
-    /// Notes a read, and says whether there was an earlier one.
-    pub fn note_read(&self) -> bool {
-        self.was_read.swap(true, Relaxed)
+    /// Takes over what was decoded or fetched for another copy of this version.
+    pub fn inherit(self: &Arc<Self>, twin: &Record) {
+        self.memo.inherit(&twin.memo, || Arc::<Self>::downgrade(self));
     }
+}
 
-    /// Keeps what was decoded or fetched for another copy of this version.
-    pub fn inherit(&self, twin: &Record) {
-        if let Some(memo) = twin.memo.get() {
-            self.memo.get_or_init(|| memo.clone());
-        }
+impl AsRef<Memo> for Record {
+    fn as_ref(&self) -> &Memo {
+        &self.memo
     }
 }
 

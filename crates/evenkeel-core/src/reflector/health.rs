@@ -12,6 +12,8 @@ pub struct Health {
     pub kind_is_gone: bool,
     /// Why the last attempt failed, until one succeeds.
     pub error: Option<Error>,
+    /// How many attempts have ever failed.
+    pub failures: u64,
     pub heard: Option<Instant>,
     pub relists: Relists,
     /// Grows whenever something changes here that somebody may be waiting for.

@@ -189,6 +189,7 @@ impl Reflector {
         }
         debug_assert!(self.is_watching(), "an event came before its watch had a position");
         mirror.health.heard = Some(now);
+        mirror.note_progress();
         self.progress();
     }
 
@@ -223,6 +224,7 @@ impl Reflector {
         (health.has_listed, health.kind_is_gone, health.heard) = (true, false, Some(now));
         health.serial += 1;
         mirror.doubt_early_absences();
+        mirror.note_progress();
         self.relist_at = Some(now + RELIST_PERIOD.mul_f64(0.9 + self.random.f64() / 5.0));
         self.phase = Phase::Watch;
     }
@@ -353,6 +355,7 @@ impl Reflector {
         }
         let health = &mut mirror.health;
         (health.error, health.relists.failed) = (Some(error.clone()), self.serving);
+        health.failures += 1;
         health.serial += 1;
 
         let expected = mirror.is_optional && health.kind_is_gone && kind == ErrorKind::UnknownKind;

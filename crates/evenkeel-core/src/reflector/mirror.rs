@@ -1,6 +1,6 @@
 //! One store with its health, and the way in which the answers to this process's own requests enter it.
 
-use super::health::Health;
+use super::{health::Health, succession::Debt};
 use crate::{
     model::{CacheSpec, Freshness, HashMap, HashSet, Key, Kind, Version},
     object::Record,
@@ -20,6 +20,7 @@ pub struct Mirror {
     pub is_optional: bool,
     /// The strictest freshness that a reader has asked of the first list.
     pub(super) first_list: Freshness,
+    pub(super) debt: Debt,
     /// What readers were shown by the server before the first list, which may be older.
     early_lists: HashMap<Query, (Version, HashSet<Key>)>,
 }
@@ -64,6 +65,7 @@ impl Mirror {
             has_audience: false,
             is_optional: false,
             first_list: Freshness::Any,
+            debt: Debt::default(),
             early_lists: HashMap::default(),
         }
     }

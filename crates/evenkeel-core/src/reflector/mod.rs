@@ -14,6 +14,7 @@ mod served;
 #[cfg(test)]
 mod simulation;
 mod source;
+mod succession;
 #[cfg(test)]
 mod tests;
 
@@ -27,4 +28,5 @@ pub use {
     route::{Asker, Route},
     served::{Definition, Discovery, Served},
     source::{Listed, Source},
+    succession::WATCH_PATIENCE,
 };

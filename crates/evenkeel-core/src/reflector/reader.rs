@@ -49,13 +49,13 @@ impl<S: Source> Reader<'_, S> {
     pub async fn body(&self, key: &Key) -> Result<Option<Arc<Record>>> {
         loop {
             let Some(shown) = self.shown(key) else { return Ok(None) };
-            if let Some(body) = shown.remembered::<Record>() {
+            if let Some(body) = shown.memo().read::<Record>() {
                 return Ok(Some(body));
             }
             let _turn = self.0.turn_to_fetch(&shown).await;
             // Whoever had the turn before may have brought this version's body, or a later one's.
             let Some(now) = self.shown(key) else { return Ok(None) };
-            if let Some(body) = now.remembered::<Record>() {
+            if let Some(body) = now.memo().read::<Record>() {
                 return Ok(Some(body));
             }
             match (self.fetch(key, &Freshness::Latest, Shape::Whole).await?, self.shown(key)) {
@@ -177,7 +177,7 @@ impl<S: Source> Reader<'_, S> {
         }
     }
 
-    /// The cached records that match, in no order.
+    /// The cached records that match, sorted by key.
     pub async fn list(&self, query: &Query) -> Result<Vec<Arc<Record>>> {
         let namespace = query.namespace.as_deref();
         let is_within = |key: &&Key| namespace.is_none() || key.namespace() == namespace;

@@ -60,8 +60,8 @@ impl Source for World {
         self.read(holds)
     }
 
-    async fn select(&self, _: &Query) -> Vec<Arc<Record>> {
-        self.read(|mirror| mirror.store.records(None).cloned().collect())
+    async fn select(&self, query: &Query) -> Vec<Arc<Record>> {
+        self.mirror.lock().store.select(query)
     }
 
     async fn get_live(&self, key: &Key, freshness: &Freshness, _: Shape) -> Result<Option<Arc<Record>>> {
@@ -78,7 +78,7 @@ impl Source for World {
 
     async fn turn_to_fetch(&self, _: &Record) -> impl Send {}
 
-    fn keep_body(&self, _: &Record, _: &Arc<Record>) {}
+    fn keep_body(&self, _: &Arc<Record>, _: &Arc<Record>) {}
 }
 
 fn identity(record: Option<&Arc<Record>>) -> Option<(&str, u64)> {

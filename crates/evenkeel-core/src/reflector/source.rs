@@ -20,7 +20,7 @@ pub trait Source: Sync {
     /// Waits for a state of the mirror's health, for as long as a request may take. Says whether that came.
     fn wait_for(&self, holds: impl Fn(&Mirror) -> bool + Send + Sync) -> impl Future<Output = bool> + Send;
 
-    /// The records that match, doubts aside, in no order.
+    /// The records that match, doubts aside, sorted by key.
     fn select(&self, query: &Query) -> impl Future<Output = Vec<Arc<Record>>> + Send;
 
     /// Asks the server, whatever the selectors.
@@ -40,7 +40,7 @@ pub trait Source: Sync {
     fn turn_to_fetch(&self, shown: &Record) -> impl Future<Output = impl Send> + Send;
 
     /// Remembers a body beside its metadata, for as long as there is room.
-    fn keep_body(&self, shown: &Record, whole: &Arc<Record>);
+    fn keep_body(&self, shown: &Arc<Record>, whole: &Arc<Record>);
 }
 
 /// The server's answer to a list.

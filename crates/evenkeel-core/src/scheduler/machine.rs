@@ -1,4 +1,5 @@
 use super::{
+    backlog::Gap,
     ending::Ending,
     messages::{Cause, Ended, Mapped, Notice, Opinion, Started},
     pace::{Hold, Pace, explain},
@@ -6,7 +7,7 @@ use super::{
 };
 use crate::{
     journal::{Interest, Report},
-    model::{CacheId, HashMap, Key, Kind, backoff::Backoff},
+    model::{CacheId, HashMap, Key, Kind, backoff::Backoff, pacer::Rate},
     object::Record,
     tracker::{Interests, Judgement, News, Route, Subscriptions},
 };
@@ -32,6 +33,7 @@ pub struct Rules {
     pub manager: String,
     pub workers: usize,
     pub backoff: Backoff,
+    pub retry_rate: Rate,
     pub period: Duration,
 }
 
@@ -76,6 +78,7 @@ pub struct Load {
     pub slowed: usize,
     pub queued_live: usize,
     pub queued_routine: usize,
+    pub retries_waiting: usize,
     /// How many objects have ever been put in the queue.
     pub adds: u64,
     pub oldest_wait: Duration,
@@ -94,7 +97,7 @@ pub struct PrimaryState {
 
 impl Scheduler {
     pub fn new(rules: Rules, random: fastrand::Rng) -> Self {
-        let queue = Queue::new(rules.backoff, rules.period, random);
+        let queue = Queue::new(rules.backoff, rules.retry_rate, rules.period, random);
         let (primaries, interests, running, slowed, notices) = Default::default();
         Self { rules, primaries, queue, interests, running, slowed, notices }
     }
@@ -122,17 +125,28 @@ impl Scheduler {
         }
     }
 
-    /// It runs the user's index functions.
+    /// It runs the user's indexes and views.
     pub fn changed(&mut self, news: &Arc<News>, opinion: Opinion, now: Instant) {
         if news.cache == self.rules.primaries {
             self.follow_primary(news);
         }
         for (key, route) in self.concerned(news, opinion) {
-            if let Some(primary) = self.primaries.get_mut(&key)
-                && primary.subscriptions.hear(news, route)
-            {
+            let Some(primary) = self.primaries.get_mut(&key) else { continue };
+            // So a busy object costs as much as the primaries that it newly wakes, and not as all who read it.
+            if let (Route::Asked(interest), true) = (&route, primary.slot.is_woken()) {
+                primary.subscriptions.mute(&key, interest, &mut self.interests);
+            }
+            if primary.subscriptions.hear(news, route) {
                 self.queue.wake(&key, &mut primary.slot, Cause::Changed(news.clone()), now);
             }
+        }
+    }
+
+    /// Steps have been dropped, and any primary may have been concerned.
+    pub fn missed(&mut self, gap: &Gap, now: Instant) {
+        gap.comings_and_goings().for_each(|news| self.follow_primary(news));
+        for (key, primary) in &mut self.primaries {
+            self.queue.wake(key, &mut primary.slot, Cause::Gap, now);
         }
     }
 
@@ -172,9 +186,10 @@ impl Scheduler {
             owners.dedup();
             concerned.extend(owners.into_iter().map(|name| (key_of(None, name), Route::Kin)));
         }
-        self.interests.matching(news.cache, step, |interest, key| {
-            concerned.push((key.clone(), Route::Asked(interest.clone())));
-        });
+        for interest in self.interests.changed_by(news.cache, step) {
+            concerned
+                .extend(self.interests.primaries(&interest).map(|key| (key.clone(), Route::Asked(interest.clone()))));
+        }
         concerned
     }
 
@@ -197,9 +212,12 @@ impl Scheduler {
     /// Lets time pass.
     pub fn tick(&mut self, now: Instant) {
         while let Some(key) = self.queue.pop_due(now) {
-            if let Some((_, cause)) = self.primaries.get_mut(&key).and_then(|primary| primary.slot.timer.take()) {
-                self.wake(&key, cause, now);
+            if let Some(primary) = self.primaries.get_mut(&key) {
+                self.queue.ring(&key, &mut primary.slot, now);
             }
+        }
+        while let Some(key) = self.queue.retries.pop(now) {
+            self.wake(&key, Cause::Retry, now);
         }
         while self.slowed.first().is_some_and(|(until, _)| *until <= now)
             && let Some((_, key)) = self.slowed.pop_first()
@@ -225,7 +243,7 @@ impl Scheduler {
         };
         primary.slot.stage = Stage::Running { cause: cause.clone(), again: None };
         primary.run = Some(Run { since: now, went: None, successor: None });
-        primary.subscriptions.begin();
+        primary.subscriptions.begin(&key, &mut self.interests);
         self.running.insert((now, key.clone()));
         Some(Started { key, cause, waited: now - since })
     }
@@ -287,6 +305,7 @@ impl Scheduler {
             slowed: self.slowed.len(),
             queued_live: self.queue.depth(Lane::Live),
             queued_routine: self.queue.depth(Lane::Routine),
+            retries_waiting: self.queue.retries.len(),
             adds: self.queue.adds,
             oldest_wait: self.queue.oldest_wait(now),
             longest_run: ages().next().unwrap_or_default(),
@@ -301,12 +320,18 @@ impl Scheduler {
     pub fn state_of(&self, key: &Key) -> Option<PrimaryState> {
         let primary = self.primaries.get(key)?;
         let position = match primary.slot.stage {
+            Stage::Idle if primary.slot.retry_place.is_some() => "waiting for its turn to retry",
             Stage::Idle => "idle",
             Stage::Waiting { .. } => "queued",
             Stage::Running { .. } => "running",
         };
         let waits_on = primary.subscriptions.held().cloned().collect();
         Some(PrimaryState { position, timer: primary.slot.timer.clone(), slowed: primary.slowed.is_some(), waits_on })
+    }
+
+    #[cfg(test)]
+    pub(super) fn visits(&self, news: &News) -> usize {
+        self.concerned(news, Opinion::default()).len()
     }
 
     #[cfg(test)]

@@ -14,6 +14,7 @@ pub enum Cause {
     Retry,
     PassedAnswer,
     OutdatedStatus,
+    Gap,
 }
 
 impl fmt::Display for Cause {
@@ -27,6 +28,7 @@ impl fmt::Display for Cause {
             Self::Retry => "retry",
             Self::PassedAnswer => "the last run saw a state that had passed",
             Self::OutdatedStatus => "the last run changed what its status tells of",
+            Self::Gap => "changes came faster than they could be followed",
         })
     }
 }

@@ -2,8 +2,12 @@
 //!
 //! Each primary is idle, waiting or running, and so is never in the queue twice and never runs twice at once.
 
-use super::{ending::Ending, messages::Cause};
-use crate::model::{Key, backoff::Backoff};
+use super::{
+    ending::Ending,
+    messages::Cause,
+    retries::{Place, Retries},
+};
+use crate::model::{Key, backoff::Backoff, pacer::Rate};
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
@@ -44,6 +48,21 @@ pub(super) struct Slot {
     pub failures: u32,
     retry_at: Option<Instant>,
     held_until: Option<Instant>,
+    /// Its timer is a backoff, and not a delay that the run has named.
+    backs_off: bool,
+    /// Its backoff has passed, and it waits for its turn among the retries.
+    pub retry_place: Option<Place>,
+}
+
+impl Slot {
+    /// Whether one more change would make no difference to when it runs.
+    pub fn is_woken(&self) -> bool {
+        match &self.stage {
+            Stage::Waiting { cause, .. } => lane_of(cause) == Lane::Live,
+            Stage::Idle => matches!(self.timer, Some((_, Cause::Changed(_)))),
+            Stage::Running { .. } => false,
+        }
+    }
 }
 
 struct Waiting {
@@ -58,15 +77,16 @@ pub(super) struct Queue {
     random: fastrand::Rng,
     lanes: [BTreeMap<u64, Waiting>; 2],
     timers: BTreeSet<(Instant, Key)>,
+    pub retries: Retries,
     /// How many objects have been put in a lane, and taken out.
     pub adds: u64,
     starts: u64,
 }
 
 impl Queue {
-    pub fn new(backoff: Backoff, period: Duration, random: fastrand::Rng) -> Self {
+    pub fn new(backoff: Backoff, retry_rate: Rate, period: Duration, random: fastrand::Rng) -> Self {
         let (lanes, timers) = Default::default();
-        Self { backoff, period, random, lanes, timers, adds: 0, starts: 0 }
+        Self { backoff, period, random, lanes, timers, retries: Retries::new(retry_rate), adds: 0, starts: 0 }
     }
 
     pub fn remove(&mut self, key: &Key, slot: &mut Slot) {
@@ -107,8 +127,19 @@ impl Queue {
         self.timers.pop_first().map(|(_, key)| key)
     }
 
+    /// Its timer has run out.
+    pub fn ring(&mut self, key: &Key, slot: &mut Slot, now: Instant) {
+        match slot.timer.take() {
+            Some((_, Cause::Retry)) if slot.backs_off => {
+                slot.retry_place = Some(self.retries.join(key.clone(), slot.failures));
+            }
+            Some((_, cause)) => self.wake(key, slot, cause, now),
+            None => {}
+        }
+    }
+
     pub fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|(due, _)| *due)
+        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.retries.next_turn()).min()
     }
 
     /// The object to run next, and since when it has waited.
@@ -125,6 +156,10 @@ impl Queue {
     pub fn finish(&mut self, key: &Key, slot: &mut Slot, ending: Ending, hold: Option<Duration>, now: Instant) {
         let stage = std::mem::take(&mut slot.stage);
         debug_assert!(matches!(stage, Stage::Running { .. }), "{key} has ended a run that never began");
+        if ending.is_success() && slot.backs_off && matches!(stage, Stage::Running { cause: Cause::Retry, .. }) {
+            self.retries.succeeded();
+        }
+        slot.backs_off = ending.is_retried() && !matches!(ending, Ending::Failed { retry_after: Some(_) });
         if ending.is_success() || ending == Ending::Terminal {
             (slot.failures, slot.retry_at) = (0, None);
         }
@@ -161,6 +196,9 @@ impl Queue {
     }
 
     fn set_timer(&mut self, key: &Key, slot: &mut Slot, timer: Option<(Instant, Cause)>) {
+        if let Some(place) = slot.retry_place.take() {
+            self.retries.leave(place);
+        }
         if let Some((due, _)) = slot.timer.take() {
             self.timers.remove(&(due, key.clone()));
         }

@@ -5,7 +5,7 @@
 
 use super::{Cause, Ending, Opinion, Rules, Scheduler, tests::rules};
 use crate::{
-    journal::{Interest, Journal, Report, Subject},
+    journal::{Aspect, Interest, Journal, Report, Subject, Viewer},
     model::{
         Address, CacheId, CacheSpec, ClusterId, Error, ErrorKind, Key, Labels, Result, Shape, Version, backoff::Backoff,
     },
@@ -94,8 +94,11 @@ fn follow<'a>(pointer: &str, get: impl Fn(&Key) -> Option<&'a Arc<Record>>) -> S
 }
 
 impl Run {
-    fn ask(&self, subject: Subject) {
-        self.shared.lock().inbox.push_back(Message::Asked(self.primary.clone(), Interest { cache: CACHE, subject }));
+    fn ask(&self, subject: Subject, aspect: Aspect) {
+        self.shared
+            .lock()
+            .inbox
+            .push_back(Message::Asked(self.primary.clone(), Interest { cache: CACHE, subject, aspect }));
     }
 
     async fn pause_or_fail(&self) -> Result<()> {
@@ -115,7 +118,12 @@ impl Run {
     async fn reconcile(&self) -> Result<()> {
         let pointer = self.get(&named("pointer", &self.primary)).await?;
         self.pause_or_fail().await?;
-        self.ask(if pointer == "list" { Subject::Query(query()) } else { Subject::Key(pointer.as_str().into()) });
+        let differs = Arc::new(|before: &Record, after: &Record| label(before, "value") != label(after, "value"));
+        let (subject, least) = match pointer.as_str() {
+            "list" => (Subject::Query(query()), Aspect::Membership),
+            name => (Subject::Key(name.into()), Aspect::View(Viewer { id: 1, name: "value", differs })),
+        };
+        self.ask(subject, if self.random().bool() { least } else { Aspect::Whole });
         let found = {
             let shared = self.shared.lock();
             follow(&pointer, |key| shared.mirror.store.get(key))
@@ -161,7 +169,7 @@ impl Host for Run {
     type Marks = Mark;
 
     fn subscribe(&self, key: &Key) {
-        self.ask(Subject::Key(key.clone()));
+        self.ask(Subject::Key(key.clone()), Aspect::Whole);
     }
 
     async fn cached(&self, key: &Key) -> Result<Cached> {
@@ -300,7 +308,7 @@ impl World {
         let Some(message) = self.shared.lock().inbox.pop_front() else { return };
         match message {
             Message::Asked(primary, interest) => {
-                if let Subject::Key(key) = &interest.subject {
+                if let (Subject::Key(key), Aspect::Whole) = (&interest.subject, &interest.aspect) {
                     self.debts.entry(primary.clone()).or_default().asked.insert(key.clone());
                 }
                 self.scheduler.asked(&primary, interest);

@@ -1,10 +1,16 @@
 use super::*;
 use crate::{
-    journal::Report,
-    model::{CacheId, Key, backoff::Backoff},
-    testing::fixtures::kind,
+    journal::{Aspect, Claim, Interest, Report, Subject},
+    model::{CacheId, Key, backoff::Backoff, pacer::Rate},
+    object::Record,
+    store::Step,
+    testing::fixtures::{Sample, at, kind},
+    tracker::News,
 };
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 const FAILED: Ending = Ending::Failed { retry_after: None };
@@ -18,6 +24,7 @@ pub(super) fn rules() -> Rules {
         manager: "us".into(),
         workers: 16,
         backoff: Backoff { first: Duration::from_millis(5), most: 300 * SECOND },
+        retry_rate: Rate { burst: 100, interval: SECOND / 10 },
         period: 36_000 * SECOND,
     }
 }
@@ -109,4 +116,124 @@ fn an_outdated_status_costs_one_more_run_and_never_a_chain() {
     let (mut scheduler, now) = started(["a"]);
     let outdated = Report { status_is_outdated: true, ..Report::default() };
     assert_eq!((0..5).filter_map(|_| run(&mut scheduler, Ending::Done, &outdated, now)).count(), 2);
+}
+
+const OTHERS: CacheId = CacheId(1);
+
+fn news(cache: CacheId, before: Option<Arc<Record>>, after: Option<Arc<Record>>) -> Arc<News> {
+    let (key, version) =
+        (before.iter().chain(&after).next().unwrap().key.clone(), after.as_ref().map(|it| it.version.clone()));
+    Arc::new(News { cache, kind: kind(), step: Step { key, before, after, version, relisted: false } })
+}
+
+fn busy(version: u64) -> Arc<Record> {
+    Sample::new("busy", 1, version).record()
+}
+
+fn change_to(version: u64) -> Arc<News> {
+    news(OTHERS, Some(busy(version - 1)), Some(busy(version)))
+}
+
+fn start_reading_the_busy_object(scheduler: &mut Scheduler, now: Instant) -> Option<Key> {
+    let key = scheduler.start(now)?.key;
+    scheduler
+        .asked(&key, Interest { cache: OTHERS, subject: Subject::Key(busy(1).key.clone()), aspect: Aspect::Whole });
+    Some(key)
+}
+
+#[test]
+fn a_change_visits_no_primary_that_already_waits_and_each_hears_again_after_its_run() {
+    let (mut scheduler, now) = started((0..1000).map(|n| n.to_string()));
+    for round in 1..3 {
+        let mut runs = 0;
+        while let Some(key) = start_reading_the_busy_object(&mut scheduler, now) {
+            scheduler.ended(&key, Ending::Done, &Report::default(), now);
+            runs += 1;
+        }
+        let mut visits = 0;
+        for change in (0..100).map(|n| change_to(round * 100 + n)) {
+            visits += scheduler.visits(&change);
+            scheduler.changed(&change, Opinion::default(), now);
+        }
+        assert_eq!((runs, visits), (1000, 2000));
+    }
+}
+
+#[test]
+fn a_long_run_keeps_only_the_ends_of_a_row_of_steps_and_still_tells_its_own_from_one_of_anothers() {
+    for foreign in [None, Some(2), Some(500), Some(999)] {
+        let (mut scheduler, now) = started(["a"]);
+        let key = start_reading_the_busy_object(&mut scheduler, now).unwrap();
+        let changes: Vec<_> = (2..1000).map(change_to).collect();
+        changes.iter().for_each(|change| scheduler.changed(change, Opinion::default(), now));
+        assert_eq!(changes.iter().filter(|change| Arc::strong_count(change) > 1).count(), 2);
+
+        let claim = |to| Claim { uid: busy(1).uid().into(), from: Some(at(to - 1)), to: at(to) };
+        let claims = (2..1000).filter(|to| Some(*to) != foreign).map(claim).collect();
+        scheduler.ended(&key, Ending::Done, &Report { claims, ..Report::default() }, now);
+        assert_eq!(scheduler.start(now).is_some(), foreign.is_some(), "{foreign:?}");
+    }
+}
+
+#[test]
+fn past_the_bound_on_waiting_steps_every_primary_runs_and_none_is_missed_that_came_or_went() {
+    let (mut scheduler, now) = started(["stays", "goes", "replaced"]);
+    while run(&mut scheduler, Ending::Done, &Report::default(), now).is_some() {}
+    let (mut backlog, change) = (Backlog::new(rules().primaries), change_to(2));
+    let queued = (0..1_000_000).take_while(|_| matches!(backlog.admit(&change), Admission::Queued { .. })).count();
+    assert!((10_000..300_000).contains(&queued), "{queued}");
+
+    let primary = |name, uid| Some(Sample::new(name, uid, 5).record());
+    for (before, after) in [
+        (primary("goes", 1), None),
+        (primary("replaced", 1), None),
+        (None, primary("replaced", 2)),
+        (None, primary("comes", 1)),
+        (None, primary("brief", 1)),
+        (primary("brief", 1), None),
+    ] {
+        assert!(matches!(backlog.admit(&news(rules().primaries, before, after)), Admission::Dropped));
+    }
+    scheduler.missed(&backlog.close_gap(), now);
+    assert_eq!(scheduler.notices.len(), 2, "two have gone");
+    let runs = std::iter::from_fn(|| run(&mut scheduler, Ending::Done, &Report::default(), now));
+    let mut names: Vec<_> = runs.map(|run| run.key.to_string()).collect();
+    names.sort();
+    assert_eq!(names, ["comes", "replaced", "stays"]);
+}
+
+#[test]
+fn thousands_that_fail_are_retried_ten_times_a_second_and_recover_at_once() {
+    let (mut scheduler, start) = started((0..3000).map(|n| n.to_string()));
+    let mut runs = 0;
+    for millis in 0..10_000 {
+        while run(&mut scheduler, FAILED, &Report::default(), start + Duration::from_millis(millis)).is_some() {
+            runs += 1;
+        }
+    }
+    assert!((3190..=3200).contains(&runs), "{runs}");
+    assert!(scheduler.load(start + 10 * SECOND).retries_waiting > 2990);
+
+    let recovered = std::iter::from_fn(|| run(&mut scheduler, Ending::Done, &Report::default(), start + 11 * SECOND));
+    assert_eq!(recovered.count(), 3000);
+}
+
+#[test]
+fn neither_a_change_nor_a_first_failure_waits_behind_lasting_failures() {
+    let (mut scheduler, start) = started((0..300).map(|n| n.to_string()).chain(["fresh".into()]));
+    let fresh = Key::from("fresh");
+    let mut fresh_runs = Vec::new();
+    for tenths in 0..1000 {
+        let now = start + SECOND * tenths / 10;
+        if tenths == 900 {
+            scheduler.wake(&fresh, Cause::Stream, now);
+        }
+        scheduler.tick(now);
+        while let Some(Started { key, cause, .. }) = scheduler.start(now) {
+            let succeeds = key == fresh && !matches!(cause, Cause::Stream);
+            scheduler.ended(&key, if succeeds { Ending::Done } else { FAILED }, &Report::default(), now);
+            fresh_runs.extend((key == fresh).then_some(tenths));
+        }
+    }
+    assert_eq!(fresh_runs, [0, 900, 901]);
 }

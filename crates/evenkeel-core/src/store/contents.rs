@@ -6,6 +6,7 @@
 //! Each input appends the steps that it causes in what readers see.
 
 use super::{
+    query::Query,
     restore::{Evidence, Mark},
     step::{Step, push_steps},
     table::Table,
@@ -64,6 +65,8 @@ pub struct Store {
     watched: Table,
     /// The version of the last list, event or bookmark.
     position: Option<Version>,
+    /// The same without bookmarks, which another watch of the same objects need not get.
+    last_change: u128,
     overlay: HashMap<Key, (u128, Fact)>,
     /// The overlay's entries that the position has not reached.
     ahead: BTreeSet<(u128, Key)>,
@@ -92,6 +95,18 @@ impl Store {
         self.watched.records(namespace).filter(|record| !self.overlay.contains_key(&record.key)).chain(overlaid)
     }
 
+    /// What readers see of the objects whose heads match, sorted by key.
+    pub fn select(&mut self, query: &Query) -> Vec<Arc<Record>> {
+        let watched = self.watched.select(query).filter(|record| !self.overlay.contains_key(&record.key));
+        let mut found: Vec<_> = watched.cloned().collect();
+        let (sorted, overlaid) = (found.len(), self.overlay.values().filter_map(|(_, fact)| fact.record()));
+        found.extend(overlaid.filter(|record| query.matches_head(record)).cloned());
+        if found.len() > sorted {
+            found.sort_by(|a, b| a.key.cmp(&b.key));
+        }
+        found
+    }
+
     pub fn watched(&self, key: &Key) -> Option<&Arc<Record>> {
         self.watched.get(key)
     }
@@ -109,6 +124,14 @@ impl Store {
     /// The newest version known to have existed. A later consistent list is older only after a restore.
     pub fn high_water(&self) -> u128 {
         self.ahead.last().map_or(self.reached(), |(at, _)| *at)
+    }
+
+    /// A version at which any watch of the same objects shows all that this store has shown. `None` while it knows of a
+    /// change that has no version.
+    pub fn proof_of_all_shown(&self) -> Option<u128> {
+        let has_undated = self.overlay.values().any(|(_, fact)| matches!(fact, Fact::Deleted { .. }));
+        let is_provable = self.position.is_some() && !self.distrusted && self.doubts.is_empty() && !has_undated;
+        is_provable.then(|| self.ahead.last().map_or(self.last_change, |(at, _)| *at))
     }
 
     pub fn overlay_len(&self) -> usize {
@@ -166,7 +189,7 @@ impl Store {
         }
         let (before, first) = (self.get(key).cloned(), steps.len());
         change(&mut self.watched);
-        self.move_to(version.clone());
+        self.change_at(version.clone());
         self.retire(key);
         push_steps(key, before, self.get(key).cloned(), Some(version), steps);
         self.retire_passed(steps);
@@ -195,7 +218,7 @@ impl Store {
             return Some(listed);
         }
         self.watched = listed;
-        self.move_to(version.clone());
+        self.change_at(version.clone());
         None
     }
 
@@ -211,7 +234,7 @@ impl Store {
         let old = std::mem::replace(&mut self.watched, listed);
         let overlaid: HashMap<Key, _> =
             self.overlay.iter().map(|(key, (_, fact))| (key.clone(), fact.record().cloned())).collect();
-        self.move_to(version);
+        self.change_at(version);
         if restored {
             self.overlay.clear();
             self.ahead.clear();
@@ -316,6 +339,11 @@ impl Store {
 
     fn is_behind(&self, version: &Version) -> bool {
         !self.distrusted && version.number().is_some_and(|number| number < self.reached())
+    }
+
+    fn change_at(&mut self, version: Version) {
+        self.move_to(version);
+        self.last_change = self.reached();
     }
 
     fn move_to(&mut self, version: Version) {

@@ -1,5 +1,6 @@
 //! What one watch has delivered and what this process has learned ahead of it, and ways to look things up in that.
 
+mod catalog;
 mod contents;
 pub mod index;
 pub mod query;

@@ -8,7 +8,7 @@ use std::{
 
 /// All of a record's values in one index, or `None` if they cannot be computed. It runs the user's code, so it is
 /// never called under a lock.
-pub type Values = dyn Fn(&Record) -> Option<Vec<String>> + Send + Sync;
+pub type Values = dyn Fn(&Arc<Record>) -> Option<Vec<String>> + Send + Sync;
 
 /// An index of one cache.
 #[derive(Clone)]
@@ -27,12 +27,12 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub fn values(&self, record: &Record) -> Option<Vec<String>> {
+    pub fn values(&self, record: &Arc<Record>) -> Option<Vec<String>> {
         (self.index.values)(record)
     }
 
     /// An object whose values cannot be computed is found under every value, so that it never reads as absent.
-    pub fn matches(&self, record: &Record) -> bool {
+    pub fn matches(&self, record: &Arc<Record>) -> bool {
         self.values(record).is_none_or(|values| values.contains(&self.value))
     }
 }
@@ -60,11 +60,11 @@ pub struct Query {
 
 impl Query {
     /// It may run the user's code.
-    pub fn matches(&self, record: &Record) -> bool {
+    pub fn matches(&self, record: &Arc<Record>) -> bool {
         self.matches_head(record) && self.lookups.iter().all(|lookup| lookup.matches(record))
     }
 
-    pub fn matches_head(&self, record: &Record) -> bool {
+    pub fn matches_head(&self, record: &Arc<Record>) -> bool {
         (self.namespace.is_none() || self.namespace.as_deref() == record.key.namespace())
             && record.matches(&self.labels)
     }

@@ -6,12 +6,15 @@
 //! A step that arrives during a run is judged when the run ends, once the run's responses have shown which steps were
 //! its own. So it does not matter whether an echo comes before its response or after.
 
+mod exclusions;
 mod interests;
 mod news;
 mod subscriptions;
+mod trails;
 
 pub use {
     interests::Interests,
     news::News,
-    subscriptions::{Judgement, Route, Subscriptions},
+    subscriptions::{Route, Subscriptions},
+    trails::Judgement,
 };

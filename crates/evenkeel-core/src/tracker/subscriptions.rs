@@ -1,9 +1,13 @@
 //! What one primary waits on, and which of the steps during its run were its own.
 
-use super::{interests::Interests, news::News};
+use super::{
+    interests::Interests,
+    news::News,
+    trails::{Claims, Judgement, Trails},
+};
 use crate::{
-    journal::{Interest, Report, Subject},
-    model::{HashMap, HashSet, Key, Version},
+    journal::{Aspect, Interest, Report, Subject},
+    model::{HashMap, HashSet, Key},
     store::Step,
 };
 use std::sync::Arc;
@@ -12,6 +16,8 @@ use std::sync::Arc;
 pub struct Subscriptions {
     /// What the last run asked for.
     held: HashSet<Arc<Interest>>,
+    /// Those of them that it does not listen to for now, since it is due to run anyway.
+    muted: Vec<Arc<Interest>>,
     /// The UIDs of the objects that the last run made, deleted and did not look at again. They may take a while to go.
     scratch: Vec<String>,
     run: Option<Box<Running>>,
@@ -21,13 +27,14 @@ pub struct Subscriptions {
 struct Running {
     asked: HashSet<Arc<Interest>>,
     /// Steps that count whatever the run goes on to ask.
-    certain: Vec<Arc<News>>,
+    certain: Trails,
     /// Steps that the run will have seen if it goes on to ask for this.
-    unless_asked: HashMap<Arc<Interest>, Vec<Unseen>>,
+    unless_asked: HashMap<Arc<Interest>, Unseen>,
 }
 
+#[derive(Default)]
 struct Unseen {
-    news: Arc<News>,
+    trails: Trails,
     /// A run that succeeds without asking has lost interest, unless the object is its primary or a child.
     is_kin: bool,
 }
@@ -41,24 +48,26 @@ pub enum Route {
     Asked(Arc<Interest>),
 }
 
-/// What the steps during a run came to.
-#[derive(Default)]
-pub struct Judgement {
-    /// The first that was not the run's own.
-    pub woken_by: Option<Arc<News>>,
-    pub echoes: u64,
-}
-
 impl Subscriptions {
-    pub fn begin(&mut self) {
+    pub fn begin(&mut self, primary: &Key, interests: &mut Interests) {
         debug_assert!(self.run.is_none(), "a primary has two runs at once");
         self.run = Some(Box::default());
+        for interest in std::mem::take(&mut self.muted) {
+            interests.add(interest, primary);
+        }
+    }
+
+    /// Until its next run begins, which must be certain.
+    pub fn mute(&mut self, primary: &Key, interest: &Arc<Interest>, interests: &mut Interests) {
+        interests.remove(interest, primary);
+        self.muted.push(interest.clone());
     }
 
     pub fn asked(&mut self, primary: &Key, interest: Interest, interests: &mut Interests) {
         let Some(run) = self.run.as_mut().filter(|run| !run.asked.contains(&interest)) else { return };
         run.unless_asked.remove(&interest);
-        run.asked.insert(interests.add(interest, primary));
+        let held = self.held.get(&interest).cloned();
+        run.asked.insert(held.unwrap_or_else(|| interests.add(Arc::new(interest), primary)));
     }
 
     /// Says whether the primary is to be woken now. One that is running is judged at [`Subscriptions::end`].
@@ -67,13 +76,20 @@ impl Subscriptions {
         let is_kin = matches!(route, Route::Kin);
         let interest = match route {
             Route::Mapped => None,
-            Route::Kin => Some(Arc::new(Interest { cache: news.cache, subject: Subject::Key(news.step.key.clone()) })),
+            Route::Kin => Some(Arc::new(Interest {
+                cache: news.cache,
+                subject: Subject::Key(news.step.key.clone()),
+                aspect: Aspect::Whole,
+            })),
             Route::Asked(interest) => Some(interest),
         };
         match interest.filter(|interest| !run.asked.contains(interest)) {
-            Some(interest) => run.unless_asked.entry(interest).or_default().push(Unseen { news: news.clone(), is_kin }),
-            None if run.certain.last().is_some_and(|last| Arc::ptr_eq(last, news)) => {}
-            None => run.certain.push(news.clone()),
+            Some(interest) => {
+                let unseen = run.unless_asked.entry(interest).or_default();
+                unseen.is_kin |= is_kin;
+                unseen.trails.push(news);
+            }
+            None => run.certain.push(news),
         }
         false
     }
@@ -85,19 +101,18 @@ impl Subscriptions {
             interests.remove(&dropped, primary);
         }
         self.held.extend(asked);
-        let unseen = unless_asked.into_values().flatten().filter(|unseen| unseen.is_kin);
-        self.judge(certain.into_iter().chain(unseen.map(|unseen| unseen.news)), report)
+        let unseen = unless_asked.into_values().filter(|unseen| unseen.is_kin);
+        self.judge(certain, unseen, report)
     }
 
     /// A failed run may not have got as far as its reads, so the earlier subscriptions stay as well.
     pub fn end_failed(&mut self, report: &Report) -> Judgement {
         let Running { asked, certain, unless_asked } = *self.run.take().unwrap_or_default();
         self.held.extend(asked);
-        let unseen = unless_asked.into_values().flatten().map(|unseen| unseen.news);
-        self.judge(certain.into_iter().chain(unseen), report)
+        self.judge(certain, unless_asked.into_values(), report)
     }
 
-    fn judge(&mut self, steps: impl Iterator<Item = Arc<News>>, report: &Report) -> Judgement {
+    fn judge(&mut self, certain: Trails, unseen: impl Iterator<Item = Unseen>, report: &Report) -> Judgement {
         let created: HashSet<&str> =
             report.claims.iter().filter(|claim| claim.from.is_none()).map(|claim| &*claim.uid).collect();
         let is_unwatched = |uid: &String| !report.seen_going.contains(uid);
@@ -105,21 +120,10 @@ impl Subscriptions {
         let mut earlier_scratch = std::mem::replace(&mut self.scratch, scratch.cloned().collect());
         earlier_scratch.retain(is_unwatched);
 
-        let claims: HashMap<(&str, &Version), Option<&Version>> =
-            report.claims.iter().map(|claim| ((&*claim.uid, &claim.to), claim.from.as_ref())).collect();
-        let is_own = |step: &Step| {
-            let claim =
-                step.states().last().zip(step.version.as_ref()).and_then(|(state, to)| claims.get(&(state.uid(), to)));
-            // From any other version, the step hides somebody else's change.
-            claim.is_some_and(|from| step.before.as_ref().is_none_or(|before| *from == Some(&before.version)))
-        };
-        let mut judgement = Judgement::default();
-        for news in steps {
-            if is_own(&news.step) || is_about(&news.step, &self.scratch) || is_about(&news.step, &earlier_scratch) {
-                judgement.echoes += 1;
-            } else {
-                judgement.woken_by.get_or_insert(news);
-            }
+        let (claims, mut judgement) = (Claims::of(report), Judgement::default());
+        let is_scratch = |step: &Step| is_about(step, &self.scratch) || is_about(step, &earlier_scratch);
+        for trails in [certain].into_iter().chain(unseen.map(|unseen| unseen.trails)) {
+            trails.judge(&claims, is_scratch, &mut judgement);
         }
         judgement
     }

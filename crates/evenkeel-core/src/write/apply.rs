@@ -7,6 +7,7 @@ use super::{
     managed::Owned,
     notes::Applied,
     patch::PatchBody,
+    rebuild::Additions,
     repair,
     writer::{Attempt, Writer},
 };
@@ -66,8 +67,8 @@ impl<H: Host> Writer<'_, H> {
             record = self.send_object(&object, &Basis::of(record)).await?;
         }
         if self.may_skip() {
-            let owned = self.stored(&record).as_ref().and_then(|stored| self.owned(stored)).map(digest);
-            self.remember(digest(&intent.object), &record, restores, owned);
+            let stored = self.stored(&record).unwrap_or_default();
+            self.remember(intent, &record, &stored, restores, self.owned(&stored).map(digest));
         }
         Ok(record)
     }
@@ -121,7 +122,12 @@ impl<H: Host> Writer<'_, H> {
         }
         let untouched = last.as_ref().is_some_and(|last| last.version == current.version && last.restores == restores);
         if self.has_metadata_cache() && (self.options.wants_body || !untouched) {
-            let Some(body) = self.host.body(&self.key).await?.filter(is_basis) else { return Ok(None) };
+            let additions = last.as_ref().filter(|_| untouched).and_then(|last| last.additions.as_ref());
+            let body = match additions.and_then(|it| it.rebuild(&intent.object, &current, self.kind)) {
+                Some(rebuilt) => Some(rebuilt),
+                None => self.host.body(&self.key).await?,
+            };
+            let Some(body) = body.filter(is_basis) else { return Ok(None) };
             current = body;
         }
         if !untouched {
@@ -136,7 +142,7 @@ impl<H: Host> Writer<'_, H> {
             if !holds {
                 return Ok(None);
             }
-            self.remember(wanted, &current, restores, now);
+            self.remember(intent, &current, &stored, restores, now);
         }
         if !self.may_rely_on(&current).await? {
             return Ok(None);
@@ -175,8 +181,11 @@ impl<H: Host> Writer<'_, H> {
         self.host.notes(&self.key, |notes| notes.get(self.slot()).cloned()).flatten()
     }
 
-    fn remember(&self, intent: u64, record: &Record, restores: u64, owned: Option<u64>) {
-        let applied = Applied { intent, version: record.version.clone(), restores, owned, in_parts: false };
+    fn remember(&self, intent: &Intent, record: &Record, stored: &Value, restores: u64, owned: Option<u64>) {
+        let may_rebuild = self.has_metadata_cache() && self.options.wants_body;
+        let additions = may_rebuild.then(|| Additions::between(&intent.object, stored)).flatten();
+        let (intent, version) = (digest(&intent.object), record.version.clone());
+        let applied = Applied { intent, version, restores, owned, additions, in_parts: false };
         self.host.notes(&self.key, |notes| notes.set(self.slot(), applied));
     }
 }

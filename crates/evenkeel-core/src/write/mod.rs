@@ -19,6 +19,7 @@ mod order;
 mod own;
 mod patch;
 mod preconditions;
+mod rebuild;
 mod repair;
 mod status;
 mod typed;

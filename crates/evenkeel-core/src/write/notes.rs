@@ -1,6 +1,7 @@
+use super::rebuild::Additions;
 use crate::model::Version;
 
-/// The last apply of each manager and subresource to one object. Digests only, so it holds no Secret's value.
+/// The last apply of each manager and subresource to one object. It holds no Secret's value.
 #[derive(Default)]
 pub struct Notes(Vec<(u64, Applied)>);
 
@@ -13,6 +14,8 @@ pub(super) struct Applied {
     pub restores: u64,
     /// Our fields and their values, as the server left them. `None` if `managedFields` did not say.
     pub owned: Option<u64>,
+    /// Only where the cache lacks bodies.
+    pub additions: Option<Additions>,
     /// Whether the last run set this status in several calls.
     pub in_parts: bool,
 }

@@ -49,6 +49,10 @@ impl<T: Clone> WriteOrder<T> {
         line.find(|entry| entry.serial == place.serial).map(|entry| entry.abandoned = true).is_some()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
     pub fn leave(&mut self, place: &Place) {
         let Some(line) = self.lines.get_mut(&place.address) else { return };
         debug_assert!(line.iter().any(|entry| entry.serial == place.serial), "a write has left twice");

@@ -62,6 +62,15 @@ impl ClientBuilder {
         self
     }
 
+    /// How many bytes the hot set may take: the objects that stay decoded because they are read again and again, and
+    /// the bodies that a `metadata_only` cache has fetched. All caches share it. Past it, reads cost more in proportion.
+    ///
+    /// The default is a quarter of the container's memory limit, or else of the machine's memory. With 0, nothing stays.
+    pub fn hot_set_budget(mut self, bytes: usize) -> Self {
+        self.connecting.hot_set_budget = Some(bytes);
+        self
+    }
+
     /// Starts the caches, and waits until they have synced. It needs a tokio runtime. Lists and watches are read on one
     /// thread of the client's own, which a paused tokio clock does not reach.
     ///

@@ -3,7 +3,10 @@ use crate::{
     cluster::{Listener, decoder::Decoder},
     model::{Error, HashMap, Key, Kind, Object, Result},
 };
-use evenkeel_core::{object::Record, store::Step};
+use evenkeel_core::{
+    object::{Record, hot::Demand},
+    store::Step,
+};
 use futures_util::Stream;
 use parking_lot::Mutex;
 use std::{
@@ -122,12 +125,12 @@ impl<K: Object> Change<K> {
 
     /// The object before the change, or `None` if it was created or entered the selectors. Decodes it.
     pub fn before(&self) -> Result<Option<Arc<K>>, Error> {
-        self.decode(self.step.before.as_deref())
+        self.decode(self.step.before.as_ref())
     }
 
     /// The object after the change, or `None` if it was deleted or left the selectors. Decodes it.
     pub fn after(&self) -> Result<Option<Arc<K>>, Error> {
-        self.decode(self.step.after.as_deref())
+        self.decode(self.step.after.as_ref())
     }
 
     /// Whether a relist found this change, or a part of it. States in between were then never seen.
@@ -135,8 +138,8 @@ impl<K: Object> Change<K> {
         self.step.relisted
     }
 
-    fn decode(&self, record: Option<&Record>) -> Result<Option<Arc<K>>> {
-        record.map(|record| self.decoder.read(record)).transpose()
+    fn decode(&self, record: Option<&Arc<Record>>) -> Result<Option<Arc<K>>> {
+        record.map(|record| self.decoder.read(record, Demand::Incidental)).transpose()
     }
 }
 

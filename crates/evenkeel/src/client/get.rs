@@ -3,12 +3,20 @@ use super::{
     read::ReadOptions,
     run::Permission,
     scope::Scope,
+    state::CacheUse,
 };
 use crate::{
-    cluster::feed::Peek,
+    cluster::{
+        Cache,
+        feed::{Feed, Peek},
+        view::{Lens, View},
+    },
     model::{Call, Error, Freshness, Key, Kind, Object, Result, Shape},
 };
-use evenkeel_core::journal::Subject;
+use evenkeel_core::{
+    journal::{Aspect, Look, Subject},
+    object::hot::Demand,
+};
 use std::{marker::PhantomData, sync::Arc};
 
 /// A read of one object. Await it.
@@ -34,30 +42,63 @@ impl<K: Object> Get<K> {
 
     read_options!();
 
+    /// Reads only this view of the object. A run is woken when the value changes, or the object comes or goes.
+    pub fn view<V: PartialEq + Send + Sync + 'static>(self, view: &View<K, V>) -> Call<Option<Arc<V>>> {
+        let (lens, Self { scope, key, options, .. }) = (Lens::of(view), self);
+        Call::new(async move {
+            options.check_for_view()?;
+            let resolved = scope.resolve::<K>(options.kind.as_ref(), Permission::Get)?;
+            let (kind, key) = (&*resolved.kind, resolved.kind.locate(key, scope.namespace())?);
+            let cache = resolved.used.map(|used| &used.cache);
+            let tracked = cache.filter(|cache| !options.untracked && cache.spec.covers(key.namespace()));
+            if let Some(cache) = tracked {
+                scope.subscribe(cache, || (Subject::Key(key.clone()), lens.aspect(cache)));
+            }
+            let freshness = options.freshness(kind, resolved.used)?;
+            let record = scope.read(kind, &key, &freshness, Shape::of_object(K::metadata_api())).await?;
+            scope.show(kind, &key, record.as_ref(), Look::Glimpse, tracked.is_some());
+            record.map(|record| lens.show(&record, kind, cache.map(|cache| &*cache.decoder))).transpose()
+        })
+    }
+
+    /// The feed, if it is all that this read needs.
+    #[inline]
+    fn feed<'a>(&self, cache: &'a Cache, key: &Key) -> Option<&'a Feed> {
+        let is_plain = matches!(self.options.freshness, None | Some(Freshness::Cached)) && !self.options.managed_fields;
+        cache.feed(key.namespace()).filter(|_| is_plain && (K::metadata_api() || !cache.spec.metadata_only))
+    }
+
+    /// Outside a run there is nothing to note, and a key that is found needs no check.
+    #[inline]
+    fn hot(&self) -> Option<Arc<K>> {
+        let caches = &self.scope.client.caches;
+        let is_meant = |used: &&CacheUse| used.cache.kind().is_meant_by::<K>(self.options.kind.as_ref());
+        let used = self.scope.run.is_none().then(|| caches.iter().find(is_meant))??;
+        self.feed(&used.cache, &self.key)?.peek_hot(&self.key)
+    }
+
     fn start(self) -> Result<Call<Option<Arc<K>>>> {
-        let Self { scope, key, options, .. } = self;
+        let Self { scope, options, .. } = &self;
         let resolved = scope.resolve::<K>(options.kind.as_ref(), Permission::Get)?;
-        let key = resolved.kind.locate(key, scope.namespace())?;
-        let cached = resolved.used.and_then(|used| Some((&used.cache, used.cache.feed(key.namespace())?)));
-        let shape = Shape::of_object(K::metadata_api());
-        let subscribed = cached.is_some() && !options.untracked;
-        if let Some((cache, _)) = cached.filter(|_| subscribed) {
-            scope.subscribe(cache, || Subject::Key(key.clone()));
+        let key = resolved.kind.locate(self.key.clone(), scope.namespace())?;
+        let cache = resolved.used.map(|used| &used.cache).filter(|cache| cache.spec.covers(key.namespace()));
+        let (shape, subscribed) = (Shape::of_object(K::metadata_api()), cache.is_some() && !options.untracked);
+        if let Some(cache) = cache.filter(|_| subscribed) {
+            scope.subscribe(cache, || (Subject::Key(key.clone()), Aspect::Whole));
         }
 
         // Most reads are answered here, with no future to allocate.
-        if let Some((cache, feed)) = cached.filter(|(cache, _)| K::metadata_api() || !cache.spec.metadata_only)
-            && matches!(options.freshness, None | Some(Freshness::Cached))
-            && !options.managed_fields
-            && let Peek::Known(record) = feed.peek(&key)
+        if let Some(cache) = cache
+            && let Some(Peek::Known(record)) = self.feed(cache, &key).map(|feed| feed.peek(&key))
         {
-            scope.show(&resolved.kind, &key, record.as_ref(), shape, subscribed);
-            return Ok(Call::ready(record.map(|record| cache.decoder.read(&record)).transpose()));
+            scope.show(&resolved.kind, &key, record.as_ref(), Look::At(shape), subscribed);
+            return Ok(Call::ready(record.map(|record| cache.decoder.read(&record, Demand::Read)).transpose()));
         }
         let (freshness, kind) = (options.freshness(&resolved.kind, resolved.used)?, resolved.kind.into_owned());
+        let Self { scope, options, .. } = self;
         Ok(Call::new(async move {
             let record = scope.read(&kind, &key, &freshness, shape).await?;
-            scope.show(&kind, &key, record.as_ref(), shape, subscribed);
+            scope.show(&kind, &key, record.as_ref(), Look::At(shape), subscribed);
             record.map(|record| options.decode(&scope, &kind, &record)).transpose()
         }))
     }
@@ -67,8 +108,12 @@ impl<K: Object> IntoFuture for Get<K> {
     type Output = Result<Option<Arc<K>>, Error>;
     type IntoFuture = Call<Option<Arc<K>>>;
 
+    #[inline]
     fn into_future(self) -> Self::IntoFuture {
-        self.start().unwrap_or_else(|error| Call::ready(Err(error)))
+        match self.hot() {
+            Some(object) => Call::ready(Ok(Some(object))),
+            None => self.start().unwrap_or_else(|error| Call::ready(Err(error))),
+        }
     }
 }
 

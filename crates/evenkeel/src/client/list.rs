@@ -2,14 +2,26 @@ use super::{
     macros::{opaque_debug, read_options},
     read::ReadOptions,
     run::Permission,
-    scope::Scope,
+    scope::{Resolved, Scope},
     selection::{Found, Namespaces, Selection},
 };
 use crate::{
-    cluster::index::{AnyIndex, Index},
-    model::{Call, Error, Freshness, Kind, Labels, Object, Result, Shape},
+    cluster::{
+        Cache,
+        index::{AnyIndex, Index},
+        view::{Lens, View},
+    },
+    model::{Call, Error, Freshness, Key, Kind, Labels, Object, Result, Shape},
+};
+use evenkeel_core::{
+    journal::{Aspect, Look},
+    object::{Record, hot::Demand},
 };
 use std::{marker::PhantomData, sync::Arc};
+use tokio::task::coop::consume_budget;
+
+/// A list of this many makes its objects hot at once.
+const BULK: usize = 1000;
 
 /// A read of many objects. Await it.
 ///
@@ -73,26 +85,97 @@ impl<K: Object> List<K> {
         self
     }
 
-    async fn list(self) -> Result<Listing<K>> {
-        let Self { scope, selection, .. } = &self;
-        let resolved = scope.resolve::<K>(selection.options.kind.as_ref(), Permission::List)?;
-        let (kind, shape) = (&*resolved.kind, Shape::of_object(K::metadata_api()));
-        let Found { records, query } = selection.find(scope, &resolved, shape).await?;
+    /// Reads only this view of each object, with its key. They are sorted by key.
+    ///
+    /// A run is woken when a value changes, or an object begins or ceases to match. With
+    /// [`skip_undecodable`](Self::skip_undecodable), an object whose value cannot be computed is left out.
+    pub fn view<V: PartialEq + Send + Sync + 'static>(self, view: &View<K, V>) -> Call<Vec<(Key, Arc<V>)>> {
+        let lens = Lens::of(view);
+        Call::new(async move {
+            self.selection.options.check_for_view()?;
+            let (resolved, shape) = (self.resolve()?, Shape::of_object(K::metadata_api()));
+            let records = self.find(&resolved, shape, Some(Look::Glimpse), |cache| lens.aspect(cache)).await?;
+            let decoder = resolved.used.map(|used| &*used.cache.decoder);
+            let mut values = Vec::with_capacity(records.len());
+            for record in records.iter() {
+                match lens.show(record, &resolved.kind, decoder) {
+                    Ok(value) => values.push((record.key.clone(), value)),
+                    Err(_) if self.skip_undecodable => {}
+                    Err(error) => return Err(error),
+                }
+                consume_budget().await;
+            }
+            Ok(values)
+        })
+    }
+
+    /// Reads only the objects' keys, in order. A run is woken only when an object begins or ceases to match.
+    ///
+    /// It decodes and fetches nothing that an index does not need, so objects that would not decode are among them.
+    pub fn keys(self) -> Call<Vec<Key>> {
+        Call::new(async move {
+            let records =
+                self.find(&self.resolve()?, Shape::Metadata, Some(Look::Glimpse), |_| Aspect::Membership).await?;
+            Ok(records.iter().map(|record| record.key.clone()).collect())
+        })
+    }
+
+    /// Reads only how many [`keys`](Self::keys) there are.
+    pub fn count(self) -> Call<usize> {
+        Call::new(
+            async move { Ok(self.find(&self.resolve()?, Shape::Metadata, None, |_| Aspect::Membership).await?.len()) },
+        )
+    }
+
+    fn resolve(&self) -> Result<Resolved<'_>> {
+        self.scope.resolve::<K>(self.selection.options.kind.as_ref(), Permission::List)
+    }
+
+    /// Finds the records, and notes that a run's code has this `look` at each.
+    async fn find(
+        &self,
+        resolved: &Resolved<'_>,
+        shape: Shape,
+        look: Option<Look>,
+        aspect: impl FnOnce(&Cache) -> Aspect,
+    ) -> Result<Arc<Vec<Arc<Record>>>> {
+        let Self { scope, selection, .. } = self;
+        let Found { records, query } = selection.find(scope, resolved, shape, aspect).await?;
         if let Some(run) = &scope.run {
-            records.iter().for_each(|record| run.journal.read(scope.address(kind, &record.key), Some(record), shape));
+            match look {
+                Some(look) => run.journal.look_at_all(&resolved.kind, scope.client.connection.id, &records, look),
+                None => run.journal.counted(&records),
+            }
             if !selection.options.untracked {
-                run.journal.listed(kind, &query);
+                run.journal.listed(&resolved.kind, &query);
             }
         }
+        Ok(records)
+    }
+
+    async fn list(self) -> Result<Listing<K>> {
+        let (resolved, shape, options) =
+            (self.resolve()?, Shape::of_object(K::metadata_api()), &self.selection.options);
+        let records = self.find(&resolved, shape, Some(Look::At(shape)), |_| Aspect::Whole).await?;
+        let decoder = resolved.used.map(|used| &used.cache.decoder).filter(|_| !options.managed_fields);
+        let demand = if records.len() >= BULK { Demand::Bulk } else { Demand::Read };
         let mut listing = Listing { objects: Vec::with_capacity(records.len()), undecodable: Vec::new() };
-        for record in records {
-            match selection.options.decode(scope, kind, &record) {
+        for record in records.iter() {
+            if let Some(object) = decoder.and_then(|_| record.memo().read()) {
+                listing.objects.push(object);
+                continue;
+            }
+            let decoded = match decoder {
+                Some(decoder) => decoder.read(record, demand),
+                None => options.decode(&self.scope, &resolved.kind, record),
+            };
+            match decoded {
                 Ok(object) => listing.objects.push(object),
                 Err(error) if self.skip_undecodable => listing.undecodable.push(error),
                 Err(error) => return Err(error),
             }
             // Decoding thousands of objects must not keep this thread from its other tasks.
-            tokio::task::coop::consume_budget().await;
+            consume_budget().await;
         }
         Ok(listing)
     }

@@ -6,7 +6,7 @@ use super::{
     selection::Selection,
 };
 use crate::model::{Call, Error, Key, Kind, Object, Result, Shape, upstream::kube::core::DynamicObject};
-use evenkeel_core::write::is_unwanted;
+use evenkeel_core::{journal::Aspect, write::is_unwanted};
 use std::{marker::PhantomData, sync::Arc};
 
 /// A deletion of the children of one kind that this run did not try to `own`. Await it, after every `own` of the kind.
@@ -52,11 +52,12 @@ impl<K: Object> Prune<K> {
         let Self { scope, run, .. } = &self;
         let resolved = scope.resolve::<K>(self.kind.as_ref(), Permission::Own)?;
         let kind = &*resolved.kind;
-        let children =
-            Selection { owned: true, ..Selection::default() }.find(scope, &resolved, Shape::Metadata).await?;
+        let children = Selection { owned: true, ..Selection::default() }
+            .find(scope, &resolved, Shape::Metadata, |_| Aspect::Whole)
+            .await?;
         let mut pruned = Vec::new();
         let manager = (!self.any_manager).then_some(scope.client.manager.as_str());
-        for child in &children.records {
+        for child in children.records.iter() {
             let address = scope.address(kind, &child.key);
             if !is_unwanted(child, kind, &address, &run.journal, manager)? {
                 continue;

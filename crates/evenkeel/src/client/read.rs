@@ -33,7 +33,12 @@ impl ReadOptions {
         }
     }
 
-    pub fn decode<K: Object>(&self, scope: &Scope, kind: &Kind, record: &Record) -> Result<Arc<K>> {
+    pub fn check_for_view(&self) -> Result<()> {
+        let fault = "a view is computed without `managedFields`; read the object itself with that option";
+        if self.managed_fields { Err(Error::misuse(fault)) } else { Ok(()) }
+    }
+
+    pub fn decode<K: Object>(&self, scope: &Scope, kind: &Kind, record: &Arc<Record>) -> Result<Arc<K>> {
         if self.managed_fields {
             record.decode_with_managed_fields(kind).map(Arc::new)
         } else {

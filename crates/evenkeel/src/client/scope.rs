@@ -5,12 +5,12 @@ use super::{
 use crate::{
     cluster::Cache,
     env::{Act, Happening, Phase},
-    model::{Address, Key, Kind, Object, Result, Shape, kind::type_name},
+    model::{Address, Key, Kind, Object, Result, kind::type_name},
     wire::transport::Transport,
 };
 use evenkeel_core::{
-    journal::{Interest, Subject},
-    object::Record,
+    journal::{Aspect, Interest, Look, Subject},
+    object::{Record, hot::Demand},
 };
 use std::{borrow::Cow, sync::Arc};
 
@@ -54,10 +54,11 @@ impl Scope {
         Ok(Resolved { kind, used })
     }
 
-    /// Has the run woken when the subject changes.
-    pub fn subscribe(&self, cache: &Cache, subject: impl FnOnce() -> Subject) {
+    /// Has the run woken when this aspect of the subject changes.
+    pub fn subscribe(&self, cache: &Cache, question: impl FnOnce() -> (Subject, Aspect)) {
         if let Some(run) = &self.run {
-            run.ask(Interest { cache: cache.id, subject: subject() });
+            let (subject, aspect) = question();
+            run.ask(Interest { cache: cache.id, subject, aspect });
         }
     }
 
@@ -69,18 +70,18 @@ impl Scope {
         }
     }
 
-    /// Decodes, through the cache's memory of decoded objects if there is a cache.
-    pub fn decode<K: Object>(&self, kind: &Kind, record: &Record) -> Result<Arc<K>> {
+    /// Decodes, through the hot set if there is a cache.
+    pub fn decode<K: Object>(&self, kind: &Kind, record: &Arc<Record>) -> Result<Arc<K>> {
         match self.client.cache_of(kind) {
-            Some(used) => used.cache.decoder.read(record),
+            Some(used) => used.cache.decoder.read(record, Demand::Read),
             None => record.decode(kind).map(Arc::new),
         }
     }
 
     /// Notes what a run's code is shown.
-    pub fn show(&self, kind: &Kind, key: &Key, record: Option<&Arc<Record>>, shape: Shape, subscribed: bool) {
+    pub fn show(&self, kind: &Kind, key: &Key, record: Option<&Arc<Record>>, look: Look, subscribed: bool) {
         if let Some(run) = &self.run {
-            run.journal.read(self.address(kind, key), record, shape);
+            run.journal.look(self.address(kind, key), record, look);
             self.emit(Act::Got { kind, key, found: record.is_some(), subscribed });
         }
     }

@@ -11,7 +11,7 @@ use crate::{
     model::{CacheSpec, Error, ErrorKind, Freshness, Labels, Result, Selector, Shape},
 };
 use evenkeel_core::{
-    journal::Subject,
+    journal::{Aspect, Subject},
     object::Record,
     reflector::Route,
     store::{Lookup, Query},
@@ -43,12 +43,19 @@ pub(super) struct Selection {
 
 pub(super) struct Found {
     /// Sorted by key.
-    pub records: Vec<Arc<Record>>,
+    pub records: Arc<Vec<Arc<Record>>>,
     pub query: Query,
 }
 
 impl Selection {
-    pub async fn find(&self, scope: &Scope, resolved: &Resolved<'_>, shape: Shape) -> Result<Found> {
+    /// `aspect` is what a run is then woken for.
+    pub async fn find(
+        &self,
+        scope: &Scope,
+        resolved: &Resolved<'_>,
+        shape: Shape,
+        aspect: impl FnOnce(&Cache) -> Aspect,
+    ) -> Result<Found> {
         let (kind, query) = (&*resolved.kind, self.query(scope, resolved)?);
         let freshness = self.options.freshness(kind, resolved.used)?;
         let namespace = query.namespace.as_deref();
@@ -58,22 +65,23 @@ impl Selection {
         let spec =
             CacheSpec { labels: base.labels.clone().and(query.labels.clone()), metadata_only: !needs_body, ..base };
 
-        let mut records = match resolved.used {
+        let records = match resolved.used {
             Some(used) if freshness == Freshness::Cached || used.cache.spec.covers(namespace) => {
                 used.cache.covering_feed(namespace)?;
                 if !self.options.untracked {
-                    scope.subscribe(&used.cache, || Subject::Query(query.clone()));
+                    scope.subscribe(&used.cache, || (Subject::Query(query.clone()), aspect(&used.cache)));
                 }
                 self.find_in_feeds(scope, used, &query, &spec, &freshness).await?
             }
-            _ => server::list(scope.transport(), &spec.in_namespace(namespace), &freshness).await?.matching(&query),
+            _ => sorted(
+                server::list(scope.transport(), &spec.in_namespace(namespace), &freshness).await?.matching(&query),
+            ),
         };
-        records.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         scope.emit(Act::Listed { kind, query: &query, found: records.len() });
-        Ok(Found { records, query })
+        Ok(Found { records: Arc::new(records), query })
     }
 
-    /// `spec` is what the server would be asked for.
+    /// `spec` is what the server would be asked for. The feeds are in the order of their namespaces.
     async fn find_in_feeds(
         &self,
         scope: &Scope,
@@ -99,13 +107,15 @@ impl Selection {
                     if let Some(run) = scope.run.as_ref().filter(|_| live.is_passed && !self.options.untracked) {
                         run.journal.report(|report| report.saw_passed = true);
                     }
-                    live.records
+                    sorted(live.records)
                 }
-                route @ Route::Ahead => feed.reader().list_ahead(route, query, &spec_here(), freshness).await?,
+                route @ Route::Ahead => sorted(feed.reader().list_ahead(route, query, &spec_here(), freshness).await?),
                 route @ Route::AheadAndInto => {
-                    feed.reader().list_ahead(route, query, &spec_to_keep(), freshness).await?
+                    sorted(feed.reader().list_ahead(route, query, &spec_to_keep(), freshness).await?)
                 }
-                Route::Around => server::list(scope.transport(), &spec_here(), freshness).await?.matching(query),
+                Route::Around => {
+                    sorted(server::list(scope.transport(), &spec_here(), freshness).await?.matching(query))
+                }
             };
             if records.is_empty() {
                 records = found;
@@ -145,6 +155,11 @@ impl Selection {
         let add = |all: Selector, labels: &Labels| labels.clone().into_selector().map(|selector| all.and(selector));
         Ok(Query { namespace, labels: self.labels.iter().try_fold(Selector::default(), add)?, lookups })
     }
+}
+
+fn sorted(mut records: Vec<Arc<Record>>) -> Vec<Arc<Record>> {
+    records.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+    records
 }
 
 async fn with_bodies(cache: &Cache, records: Vec<Arc<Record>>, query: &Query) -> Result<Vec<Arc<Record>>> {

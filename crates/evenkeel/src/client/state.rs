@@ -125,8 +125,9 @@ impl ClientState {
     #[cfg(feature = "servers")]
     pub fn obstacles(&self) -> impl Iterator<Item = Error> {
         self.caches.iter().filter(|used| !used.watch.optional).filter_map(|CacheUse { cache, .. }| {
-            let obstacle =
-                |Mirror { health, .. }: &Mirror| (!health.established).then(|| health.not_synced(&cache.spec));
+            let obstacle = |it: &Mirror| {
+                (!it.health.established || it.fails_to_catch_up()).then(|| it.health.not_synced(&cache.spec))
+            };
             cache.feeds(None).find_map(|feed| feed.read(obstacle))
         })
     }

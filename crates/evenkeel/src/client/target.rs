@@ -8,7 +8,7 @@ use crate::{
     wire::{request::Request, transport::Repeat},
 };
 use evenkeel_core::{
-    journal::Subject,
+    journal::{Aspect, Subject},
     object::Record,
     reflector::{Lesson, Route},
     store::Mark,
@@ -68,7 +68,7 @@ impl Target {
         }
     }
 
-    pub fn decode_result<K: Object>(&self, stored: &Record) -> Result<Arc<K>> {
+    pub fn decode_result<K: Object>(&self, stored: &Arc<Record>) -> Result<Arc<K>> {
         self.scope.decode(&self.kind, stored).map_err(|error| error.during("the write succeeded"))
     }
 
@@ -93,7 +93,7 @@ impl Host for Target {
         if let Some(used) =
             self.scope.client.cache_of(&self.kind).filter(|used| used.cache.spec.covers(key.namespace()))
         {
-            self.scope.subscribe(&used.cache, || Subject::Key(key.clone()));
+            self.scope.subscribe(&used.cache, || (Subject::Key(key.clone()), Aspect::Whole));
         }
     }
 

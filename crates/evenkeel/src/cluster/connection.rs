@@ -1,7 +1,8 @@
 //! One cluster: the way to it, and its caches and feeds for as long as somebody uses them.
 
 use super::{
-    cache::Cache, decoder::Decoder, discovery::Schemas, feed::Feed, shared_feed::SharedFeed, watch::CheckedWatch,
+    cache::Cache, cooling, decoder::Decoder, discovery::Schemas, feed::Feed, shared_feed::SharedFeed,
+    watch::CheckedWatch,
 };
 use crate::{
     env::{self, Background, Telemetry},
@@ -11,15 +12,17 @@ use crate::{
         transport::{DEFAULT_TIMEOUT, Transport},
     },
 };
-use evenkeel_core::write::WriteOrder;
+use evenkeel_core::{object::hot::HotSet, write::WriteOrder};
 use parking_lot::Mutex;
 use std::{
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
+/// Unless it is given a budget, the hot set may take one part in so many of the memory.
+const HOT_SHARE: usize = 4;
 
 /// What a connection is opened with.
 #[derive(Clone)]
@@ -27,11 +30,17 @@ pub(crate) struct Connecting {
     pub source: ConfigSource,
     pub request_timeout: Duration,
     pub sync_timeout: Duration,
+    pub hot_set_budget: Option<usize>,
 }
 
 impl Default for Connecting {
     fn default() -> Self {
-        Self { source: ConfigSource::default(), request_timeout: DEFAULT_TIMEOUT, sync_timeout: SYNC_TIMEOUT }
+        Self {
+            source: ConfigSource::default(),
+            request_timeout: DEFAULT_TIMEOUT,
+            sync_timeout: SYNC_TIMEOUT,
+            hot_set_budget: None,
+        }
     }
 }
 
@@ -43,6 +52,9 @@ pub(crate) struct Connection {
     /// The runtime of the program, on which it was opened.
     pub runtime: tokio::runtime::Handle,
     pub schemas: Schemas,
+    pub hot: Arc<HotSet>,
+    /// It starts with the first watch, and stops when this is dropped.
+    cooling: OnceLock<DropGuard>,
     /// Each token is cancelled when its write has ended.
     pub writes: Mutex<WriteOrder<CancellationToken>>,
     /// It holds nothing alive. No feed is locked or dropped under this.
@@ -72,6 +84,8 @@ impl Connection {
             background: Background::start().await?,
             runtime: tokio::runtime::Handle::current(),
             schemas: Schemas::default(),
+            hot: Arc::new(HotSet::new(settings.hot_set_budget.unwrap_or_else(|| env::memory_limit() / HOT_SHARE))),
+            cooling: OnceLock::new(),
             writes: Mutex::default(),
             registry: Mutex::default(),
         }))
@@ -99,11 +113,11 @@ impl Connection {
             feeds.retain(|(_, feed)| feed.strong_count() > 0);
             !feeds.is_empty()
         });
-        let decoder = Arc::new(Decoder::new(spec, self.transport.telemetry.clone()));
+        let decoder = Arc::new(Decoder::new(spec, self.hot.clone(), self.transport.telemetry.clone()));
         let feed = |spec: CacheSpec| {
             let known = registry.feeds.entry(place(&spec.kind, spec.namespace())).or_default();
             find(known, &spec).unwrap_or_else(|| {
-                let feed = Feed::new(spec.clone(), self.transport.clone(), decoder.budget.clone());
+                let feed = Feed::new(spec.clone(), self.transport.clone(), self.hot.clone());
                 let feed = Arc::new(SharedFeed::new(feed));
                 known.push((spec, Arc::downgrade(&feed)));
                 feed
@@ -118,6 +132,11 @@ impl Connection {
     /// Starts those of the cache's watches that do not run yet.
     pub fn start(&self, cache: &Cache) {
         cache.feeds.iter().for_each(|feed| feed.start(&self.background));
+        self.cooling.get_or_init(|| {
+            let stop = CancellationToken::new();
+            self.background.runtime.spawn(stop.clone().run_until_cancelled_owned(cooling::run(self.hot.clone())));
+            stop.drop_guard()
+        });
     }
 
     pub fn cache(&self, spec: &CacheSpec) -> Option<Arc<Cache>> {

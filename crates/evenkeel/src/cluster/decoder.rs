@@ -5,38 +5,45 @@ use crate::{
     },
     model::{CacheSpec, Kind, Object, Result},
 };
-use evenkeel_core::object::{Record, memo::Budget};
+use evenkeel_core::object::{
+    Record,
+    hot::{Demand, HotSet},
+    weight::Scales,
+};
 use std::sync::Arc;
 
-/// Decodes the records of one cache, and remembers those that are read again.
+/// Decodes the records of one cache, and offers the results to the hot set.
 pub(crate) struct Decoder {
     kind: Kind,
     undecodable: Counter,
-    pub budget: Arc<Budget>,
+    hot: Arc<HotSet>,
+    scales: Scales,
     pub telemetry: Arc<Telemetry>,
 }
 
 impl Decoder {
-    pub fn new(spec: &CacheSpec, telemetry: Arc<Telemetry>) -> Self {
+    pub fn new(spec: &CacheSpec, hot: Arc<HotSet>, telemetry: Arc<Telemetry>) -> Self {
         let undecodable = series(&telemetry.metrics.undecodable, &[("cache", &spec.to_string())]);
-        Self { kind: spec.kind.clone(), undecodable, budget: Arc::default(), telemetry }
+        Self { kind: spec.kind.clone(), undecodable, hot, scales: Scales::default(), telemetry }
+    }
+
+    pub fn read<T: Object>(&self, record: &Arc<Record>, demand: Demand) -> Result<Arc<T>> {
+        let kept = if demand == Demand::Incidental { record.memo().peek() } else { record.memo().read() };
+        if let Some(object) = kept {
+            return Ok(object);
+        }
+        let object = Arc::new(self.decode(record)?);
+        self.hot.offer(record, &object, demand, || self.scales.weigh::<T>(record, &self.kind));
+        Ok(object)
     }
 
     /// A failure is logged and counted once for each version of an object.
-    pub fn read<T: Object>(&self, record: &Record) -> Result<Arc<T>> {
-        if let Some(object) = record.remembered() {
-            return Ok(object);
-        }
-        let object = Arc::new(record.decode_object::<T>(&self.kind).inspect_err(|error| {
+    pub fn decode<T: Object>(&self, record: &Record) -> Result<T> {
+        record.decode_object(&self.kind).inspect_err(|error| {
             if record.memo().first_failure() {
                 self.undecodable.inc();
                 self.telemetry.emit(Happening::Undecodable(error));
             }
-        })?);
-        // Most versions are read once. To keep those would only push out the others, and keep the heap cold.
-        if record.note_read() {
-            self.budget.remember(record.memo(), object.clone(), record.wire_len());
-        }
-        Ok(object)
+        })
     }
 }

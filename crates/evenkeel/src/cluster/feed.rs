@@ -6,7 +6,7 @@ use crate::{
     wire::transport::Transport,
 };
 use evenkeel_core::{
-    object::{Record, memo::Budget},
+    object::{Record, hot::HotSet},
     reflector::Mirror,
     store::{
         Lookup, Mark, Query, Step,
@@ -36,7 +36,7 @@ pub(crate) struct Feed {
     pub spec: CacheSpec,
     pub(super) transport: Arc<Transport>,
     /// For the bodies of a feed of metadata.
-    pub(super) budget: Arc<Budget>,
+    pub(super) hot: Arc<HotSet>,
     /// Never held across an await, or while the user's code runs.
     state: Mutex<State>,
     pub(super) health_changed: Signal,
@@ -61,11 +61,11 @@ pub(crate) enum Peek {
 }
 
 impl Feed {
-    pub(super) fn new(spec: CacheSpec, transport: Arc<Transport>, budget: Arc<Budget>) -> Self {
+    pub(super) fn new(spec: CacheSpec, transport: Arc<Transport>, hot: Arc<HotSet>) -> Self {
         let (indexes, listeners, waiters, notes) = Default::default();
         let state = Mutex::new(State { mirror: Mirror::new(spec.clone()), indexes, listeners, waiters, notes });
         let id = FeedId(env::next_id());
-        Self { id, spec, transport, budget, state, health_changed: Signal::default(), fetching: Mutex::default() }
+        Self { id, spec, transport, hot, state, health_changed: Signal::default(), fetching: Mutex::default() }
     }
 
     pub fn read<R>(&self, read: impl FnOnce(&Mirror) -> R) -> R {
@@ -120,19 +120,26 @@ impl Feed {
         if mirror.is_sure_of(key) { Peek::Known(mirror.store.get(key).cloned()) } else { Peek::Unknown }
     }
 
+    /// The object, if it is there already decoded.
+    #[inline]
+    pub fn peek_hot<K: Send + Sync + 'static>(&self, key: &Key) -> Option<Arc<K>> {
+        let mirror = &self.state.lock().mirror;
+        mirror.store.get(key).filter(|_| mirror.is_sure_of(key))?.memo().read()
+    }
+
     /// What the store shows, doubts aside.
     pub fn shown(&self, key: &Key) -> Option<Arc<Record>> {
         self.read(|mirror| mirror.store.get(key).cloned())
     }
 
-    /// The records that match, doubts aside, in no order.
+    /// The records that match, doubts aside, sorted by key.
     pub(super) async fn select(&self, query: &Query) -> Vec<Arc<Record>> {
         let Some((first, others)) = query.lookups.split_first() else {
-            let store = &self.state.lock().mirror.store;
-            return store.records(query.namespace.as_deref()).filter(|it| query.matches_head(it)).cloned().collect();
+            return self.state.lock().mirror.store.select(query);
         };
         let mut records = self.look_up(first).await;
         records.retain(|record| query.matches_head(record) && others.iter().all(|lookup| lookup.matches(record)));
+        records.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         records
     }
 

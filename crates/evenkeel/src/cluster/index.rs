@@ -3,7 +3,10 @@ use crate::{
     env::Happening,
     model::{Object, panic::contain},
 };
-use evenkeel_core::{object::Record, store::query::Indexer};
+use evenkeel_core::{
+    object::{Record, hot::Demand},
+    store::query::Indexer,
+};
 use std::{
     any::TypeId,
     fmt,
@@ -44,7 +47,7 @@ impl<K> fmt::Debug for Index<K> {
     }
 }
 
-type Values = dyn Fn(&Decoder, &Record) -> Option<Vec<String>> + Send + Sync;
+type Values = dyn Fn(&Decoder, &Arc<Record>) -> Option<Vec<String>> + Send + Sync;
 
 /// An [`Index`] without its type.
 #[derive(Clone)]
@@ -57,8 +60,8 @@ pub(crate) struct AnyIndex {
 
 impl AnyIndex {
     pub fn of<K: Object>(&Index { name, values, defined_at }: &Index<K>) -> Self {
-        let values = move |decoder: &Decoder, record: &Record| {
-            let object = decoder.read::<K>(record).ok()?;
+        let values = move |decoder: &Decoder, record: &Arc<Record>| {
+            let object = decoder.read::<K>(record, Demand::Incidental).ok()?;
             let report = |message: &String| {
                 let code = &format!("the index {name:?}");
                 decoder.telemetry.emit(Happening::Panic { code, object: Some(&record.key), message });
@@ -72,7 +75,7 @@ impl AnyIndex {
 
     /// By the UID of the controlling owner. Needs only heads.
     pub fn by_controller() -> Self {
-        let values = |_: &Decoder, record: &Record| {
+        let values = |_: &Decoder, record: &Arc<Record>| {
             Some(record.controller().map(|owner| owner.uid.into()).into_iter().collect())
         };
         Self { id: 0, name: "controller", needs_body: false, values: Arc::new(values) }
@@ -81,7 +84,7 @@ impl AnyIndex {
     /// The index of the cache that this decoder belongs to.
     pub fn over(&self, decoder: &Arc<Decoder>) -> Indexer {
         let (values, decoder) = (self.values.clone(), decoder.clone());
-        let values = Arc::new(move |record: &Record| values(&decoder, record));
+        let values = Arc::new(move |record: &Arc<Record>| values(&decoder, record));
         Indexer { id: self.id, name: self.name, needs_body: self.needs_body, values }
     }
 }

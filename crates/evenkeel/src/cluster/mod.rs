@@ -7,6 +7,7 @@
 mod backoff_tests;
 pub(crate) mod cache;
 pub(crate) mod connection;
+mod cooling;
 pub(crate) mod decoder;
 pub(crate) mod discovery;
 mod driver;
@@ -17,6 +18,7 @@ pub(crate) mod server;
 mod shared_feed;
 mod source;
 pub(crate) mod status;
+pub(crate) mod view;
 pub(crate) mod waiter;
 pub(crate) mod watch;
 

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::model::{CacheSpec, Freshness, Key, Result, Shape};
 use evenkeel_core::{
-    object::Record,
+    object::{Record, hot::Demand},
     reflector::{Listed, Mirror, Reader, Source},
     store::Query,
 };
@@ -63,7 +63,7 @@ impl Source for Feed {
         turn.lock_owned().await
     }
 
-    fn keep_body(&self, shown: &Record, whole: &Arc<Record>) {
-        self.budget.remember(shown.memo(), whole.clone(), whole.wire_len());
+    fn keep_body(&self, shown: &Arc<Record>, whole: &Arc<Record>) {
+        self.hot.offer(shown, whole, Demand::Fetch, || whole.bytes() as usize);
     }
 }

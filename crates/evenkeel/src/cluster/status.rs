@@ -27,7 +27,7 @@ impl CacheStatus {
         self.objects
     }
 
-    /// The memory of its packed objects, plus the wire size of the decoded objects and bodies that it remembers.
+    /// The memory of its packed objects, and of the decoded objects and bodies that it has in the hot set.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -46,13 +46,13 @@ impl CacheStatus {
 impl Cache {
     /// Also brings the cache's metrics up to date.
     pub fn status(&self) -> CacheStatus {
-        let (mut objects, mut bytes, mut relists) = (0, self.decoder.budget.bytes() as f64, 0);
+        let (mut objects, mut bytes, mut relists) = (0, 0.0, 0);
         let (mut heard, mut error) = (Vec::new(), None);
         for feed in self.feeds(None) {
             feed.read(|mirror| {
                 for record in mirror.store.records(None) {
                     objects += 1;
-                    bytes += size_of::<Arc<Record>>() as f64 + record.bytes();
+                    bytes += (size_of::<Arc<Record>>() + record.hot_bytes()) as f64 + record.bytes();
                 }
                 relists += mirror.health.relists.count;
                 heard.push(mirror.health.heard);

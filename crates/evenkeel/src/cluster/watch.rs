@@ -65,7 +65,7 @@ impl<K: Object> Watch<K> {
     /// Keeps metadata alone, and drops the copy of the body that kubectl leaves in an annotation.
     ///
     /// Readers need no change. A read of the whole object fetches the body, once however many ask together, and
-    /// remembers it within a bound until its version changes. A read as `PartialObjectMeta` fetches nothing.
+    /// keeps it in the hot set until its version changes. A read as `PartialObjectMeta` fetches nothing.
     pub fn metadata_only(mut self) -> Self {
         self.metadata_only = true;
         self

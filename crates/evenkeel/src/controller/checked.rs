@@ -9,7 +9,7 @@ use super::{
 use crate::{
     client::{run::Permission, state::check_manager},
     cluster::watch::CheckedWatch,
-    model::{Error, Key, Kind, Result, backoff::Backoff, labels::is_qualified_name},
+    model::{Error, Key, Kind, Result, backoff::Backoff, labels::is_qualified_name, pacer::Rate},
 };
 use evenkeel_core::object::decode::is_built_in;
 use futures_util::stream::BoxStream;
@@ -35,6 +35,7 @@ pub(crate) struct Settings {
     pub finalizer: Option<String>,
     pub workers: usize,
     pub backoff: Backoff,
+    pub retry_rate: Rate,
     pub timeout: Duration,
     pub period: Duration,
 }
@@ -113,7 +114,7 @@ impl Declarations {
     }
 
     fn check_settings(&self) -> Result<()> {
-        let Settings { finalizer, workers, backoff, timeout, period } = &self.settings;
+        let Settings { finalizer, workers, backoff, retry_rate, timeout, period } = &self.settings;
         let fault = if self.name.is_empty() {
             "its name is empty; name it after its primary"
         } else if finalizer.as_ref().is_some_and(|name| !self.can_be_finalizer(name)) {
@@ -122,6 +123,8 @@ impl Declarations {
             "`.workers(0)` would never run anything; give it at least one"
         } else if backoff.first.is_zero() || backoff.first > backoff.most {
             "`.backoff(first, most)` needs 0 < first <= most"
+        } else if retry_rate.burst == 0 || retry_rate.interval > Duration::from_secs(24 * 3600) {
+            "`.retry_rate(burst, interval)` needs a burst of at least one, and an interval of at most a day"
         } else if timeout.is_zero() || period.is_zero() {
             "`.timeout(..)` and `.period(..)` must be longer than zero"
         } else {

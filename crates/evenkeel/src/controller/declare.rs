@@ -11,6 +11,7 @@ use crate::{
     model::{
         Error, Key, Kind, Object,
         backoff::{Backoff, FOREVER},
+        pacer::Rate,
     },
 };
 use futures_util::FutureExt;
@@ -57,6 +58,7 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
             finalizer: None,
             workers: 16,
             backoff: Backoff { first: Duration::from_millis(5), most: Duration::from_secs(300) },
+            retry_rate: Rate { burst: 100, interval: Duration::from_millis(100) },
             timeout: Duration::from_secs(600),
             period: Duration::from_secs(10 * 3600),
         };
@@ -192,6 +194,16 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
     /// The delay after an object's first failed run, which doubles up to `most`. The default is 5 ms to 5 minutes.
     pub fn backoff(mut self, first: Duration, most: Duration) -> Self {
         self.declarations.settings.backoff = Backoff { first, most };
+        self
+    }
+
+    /// Limits the retries of all objects together: `burst` at once, and then one in each `interval`. The default is 100,
+    /// and then ten a second. An interval of zero is no limit.
+    ///
+    /// A retry that succeeds does not count, and objects that have failed least go first. A run for a change is no
+    /// retry, nor is one at a time that the reconciler has named.
+    pub fn retry_rate(mut self, burst: u32, interval: Duration) -> Self {
+        self.declarations.settings.retry_rate = Rate { burst, interval };
         self
     }
 

@@ -1,7 +1,7 @@
 //! The task that brings a controller's scheduler its messages, and starts the runs that it asks for.
 
 use super::{
-    inbox::{Message, Relay, Sender},
+    inbox::{Inbox, Message, Receiver, Relay},
     inspector::Inspector,
     meters::Meters,
     runner::{Finished, Runner},
@@ -22,14 +22,12 @@ use futures_util::{
     stream::{BoxStream, select_all},
 };
 use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll, time::Duration};
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 /// While anything runs, the gauges that show ages are set this often.
 const GAUGE_PERIOD: Duration = Duration::from_secs(1);
-/// Messages that are taken in before the next runs start, so that a burst of changes costs one run.
-const BATCH: usize = 256;
 /// How long a stop waits for the last Events to be sent.
 const LAST_EVENTS: Duration = Duration::from_secs(2);
 
@@ -38,8 +36,7 @@ pub(crate) struct Driver {
     scheduler: Scheduler,
     meters: Meters,
     tasks: JoinSet<()>,
-    sender: Sender,
-    inbox: mpsc::UnboundedReceiver<Message>,
+    inbox: Receiver,
     at_work: CancellationToken,
 }
 
@@ -55,16 +52,18 @@ impl Driver {
             manager: controller.manager.clone(),
             workers: settings.workers,
             backoff: settings.backoff,
+            retry_rate: settings.retry_rate,
             period: settings.period,
         };
         let meters = Meters::new(&client.connection.telemetry().metrics, runner.name(), settings.workers);
-        let (scheduler, (sender, inbox)) = (Scheduler::new(rules, env::random()), mpsc::unbounded_channel());
+        let inbox = Inbox::open(rules.primaries, meters.changes_waiting.clone());
+        let scheduler = Scheduler::new(rules, env::random());
         let (tasks, at_work) = Default::default();
-        Ok(Self { runner: Arc::new(runner), scheduler, meters, tasks, sender, inbox, at_work })
+        Ok(Self { runner: Arc::new(runner), scheduler, meters, tasks, inbox, at_work })
     }
 
     pub fn inspector(&self) -> Inspector {
-        Inspector { runner: self.runner.clone(), sender: self.sender.clone(), at_work: self.at_work.clone() }
+        Inspector { runner: self.runner.clone(), inbox: self.inbox.0.clone(), at_work: self.at_work.clone() }
     }
 
     /// Runs until `stop`, and then lets the runs under way finish. Dropping the future cancels them.
@@ -85,7 +84,7 @@ impl Driver {
     fn listen(&mut self) -> Vec<Arc<Relay>> {
         let (mut relays, mut primaries) = (Vec::new(), Vec::new());
         for cache in self.runner.client.0.caches.iter().map(|used| &used.cache) {
-            let relay = Arc::new(Relay::new(cache, self.sender.clone()));
+            let relay = Arc::new(Relay::new(cache, self.inbox.0.clone()));
             let is_primary = cache.kind().same_endpoint(&self.runner.controller.kind);
             for feed in cache.feeds(None) {
                 feed.listen(Arc::<Relay>::downgrade(&relay), |mirror| {
@@ -126,7 +125,7 @@ impl Driver {
             }
             // Both sources have their turn each time, so that neither starves the other and no order is drawn by lot.
             let streamed = poll_fn(|cx| {
-                let has_messages = self.inbox.poll_recv_many(cx, &mut messages, BATCH).is_ready();
+                let has_messages = self.inbox.poll_batch(cx, &mut messages).is_ready();
                 match streams.poll_next_unpin(cx) {
                     Poll::Ready(Some(key)) => Poll::Ready(Some(key)),
                     _ if has_messages || (due.is_some() && alarm.poll_unpin(cx).is_ready()) => Poll::Ready(None),
@@ -172,12 +171,12 @@ impl Driver {
         let Started { key, cause, .. } = started;
         // At this level, so that no filter that lets a line through takes the object's name from it.
         let span = tracing::error_span!("run", controller = self.runner.name(), object = %key, %cause);
-        let (runner, sender) = (self.runner.clone(), self.sender.clone());
-        let (asker, questions) = (key.clone(), sender.clone());
+        let (runner, inbox) = (self.runner.clone(), self.inbox.0.clone());
+        let (asker, questions) = (key.clone(), inbox.clone());
         let run = async move {
-            let ask = move |interest| drop(questions.send(Message::Asked(asker.clone(), interest)));
+            let ask = move |interest| questions.send(Message::Asked(asker.clone(), interest));
             let finished = runner.run(&key, ask).await;
-            let _ = sender.send(Message::Ended(key, Box::new(finished)));
+            inbox.send(Message::Ended(key, Box::new(finished)));
         };
         self.tasks.spawn(run.instrument(span));
     }
@@ -187,6 +186,12 @@ impl Driver {
             Message::Changed(news) => {
                 let opinion = self.opinion_of(&news);
                 self.scheduler.changed(&news, opinion, env::now());
+            }
+            Message::Missed(gap) => {
+                self.meters.changes_dropped.inc_by(gap.dropped);
+                let happening = Happening::Overrun { controller: self.runner.name(), dropped: gap.dropped };
+                self.runner.client.0.connection.telemetry().emit(happening);
+                self.scheduler.missed(&gap, env::now());
             }
             Message::Asked(key, interest) => self.scheduler.asked(&key, interest),
             Message::Ended(key, finished) => self.ended(&key, &finished),

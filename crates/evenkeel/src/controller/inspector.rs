@@ -1,5 +1,5 @@
 use super::{
-    inbox::{Message, Sender},
+    inbox::{Inbox, Message},
     runner::Runner,
 };
 use evenkeel_core::scheduler::Scheduler;
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 #[derive(Clone)]
 pub(crate) struct Inspector {
     pub runner: Arc<Runner>,
-    pub(super) sender: Sender,
+    pub(super) inbox: Arc<Inbox>,
     /// Cancelled when the driver begins to read its inbox.
     pub(super) at_work: CancellationToken,
 }
@@ -21,7 +21,7 @@ impl Inspector {
     pub async fn ask<T: Send + 'static>(&self, question: impl FnOnce(&Scheduler) -> T + Send + 'static) -> Option<T> {
         self.at_work.is_cancelled().then_some(())?;
         let (reply, answer) = oneshot::channel();
-        self.sender.send(Message::Inspect(Box::new(move |scheduler| drop(reply.send(question(scheduler)))))).ok()?;
+        self.inbox.send(Message::Inspect(Box::new(move |scheduler| drop(reply.send(question(scheduler))))));
         answer.await.ok()
     }
 }

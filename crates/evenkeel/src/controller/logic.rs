@@ -46,7 +46,7 @@ pub(super) trait Logic: Send + Sync {
     /// Whether the primary's type is more than its metadata.
     fn wants_body(&self) -> bool;
     /// Fails if the primary does not decode.
-    fn prepare(&self, primary: &Record, cx: &AnyContext) -> Result<Box<dyn Prepared + '_>>;
+    fn prepare(&self, primary: &Arc<Record>, cx: &AnyContext) -> Result<Box<dyn Prepared + '_>>;
     fn gone(&self, key: &Key);
 }
 
@@ -69,7 +69,7 @@ impl<K: Object, S: Send + Sync + 'static> Logic for Callbacks<K, S> {
         !K::metadata_api()
     }
 
-    fn prepare(&self, primary: &Record, cx: &AnyContext) -> Result<Box<dyn Prepared + '_>> {
+    fn prepare(&self, primary: &Arc<Record>, cx: &AnyContext) -> Result<Box<dyn Prepared + '_>> {
         let primary = cx.scope().decode(&cx.run.mandate.kind, primary)?;
         Ok(Box::new(Arguments { callbacks: self, primary, cx: Context::new(cx.clone(), self.state.clone()) }))
     }

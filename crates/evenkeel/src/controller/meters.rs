@@ -25,6 +25,9 @@ pub(super) struct Meters {
     longest: Gauge,
     oldest_wait: Gauge,
     slowed: Gauge,
+    retries_waiting: Gauge,
+    pub changes_waiting: Gauge,
+    pub changes_dropped: Counter,
 }
 
 impl Meters {
@@ -60,6 +63,9 @@ impl Meters {
             longest: of_queue(&metrics.longest_run, controller),
             oldest_wait: of(&metrics.oldest_wait, controller),
             slowed: of(&metrics.slowed, controller),
+            retries_waiting: of(&metrics.retries_waiting, controller),
+            changes_waiting: of(&metrics.changes_waiting, controller),
+            changes_dropped: of(&metrics.changes_dropped, controller),
         }
     }
 
@@ -91,6 +97,7 @@ impl Meters {
         self.longest.set(load.longest_run.as_secs_f64());
         self.oldest_wait.set(load.oldest_wait.as_secs_f64());
         self.slowed.set(load.slowed as f64);
+        self.retries_waiting.set(load.retries_waiting as f64);
         self.depth[0].set(load.queued_live as f64);
         self.depth[1].set(load.queued_routine as f64);
     }

@@ -2,7 +2,10 @@
 
 use crate::{
     client::{scope::Scope, target::Target},
-    env::{self, Happening},
+    env::{
+        self, Happening,
+        metrics::{Counter, Gauge, series},
+    },
     model::{ErrorKind, Kind, Result},
     wire::transport::Repeat,
 };
@@ -18,44 +21,61 @@ pub(crate) struct Recorder {
     scope: Scope,
     outbox: Mutex<Outbox>,
     recorded: Notify,
+    waiting: Gauge,
+    dropped: Counter,
 }
 
 impl Recorder {
     /// For events about objects of `kind`.
-    pub fn new(scope: Scope, kind: Kind) -> Self {
+    pub fn new(scope: Scope, kind: Kind, controller: &str) -> Self {
         let outbox = Mutex::new(Outbox::new(kind, scope.client.manager.clone(), env::random()));
-        Self { scope, outbox, recorded: Notify::new() }
+        let (metrics, labels) = (&scope.transport().telemetry.metrics, [("controller", controller)]);
+        let (waiting, dropped) = (series(&metrics.events_waiting, &labels), series(&metrics.events_dropped, &labels));
+        Self { scope, outbox, recorded: Notify::new(), waiting, dropped }
     }
 
     pub fn record(&self, object: &Record, event: &Event) {
-        self.outbox.lock().record(object, event, env::now(), env::wall_clock());
+        self.with_outbox(|outbox| outbox.record(object, event, env::now(), env::wall_clock()));
         self.recorded.notify_one();
     }
 
-    /// Sends events as they come. Never returns.
+    /// Sends events as they come and as their rate allows. Never returns.
     pub async fn run(&self) {
         loop {
-            self.flush().await;
-            self.recorded.notified().await;
-        }
-    }
-
-    /// Sends what is queued.
-    pub async fn flush(&self) {
-        while let Some(due) = self.take() {
-            if let Err(error) = self.send(due).await
-                && !error.is(ErrorKind::NotLeader)
-            {
-                self.scope
-                    .transport()
-                    .telemetry
-                    .emit(Happening::Setback { error: &error, outcome: "an Event was dropped" });
+            let turn = self.with_outbox(|outbox| (outbox.waiting() > 0).then(|| outbox.take_turn(env::now())));
+            match turn {
+                None => self.recorded.notified().await,
+                Some(Err(later)) => env::sleep(later.saturating_duration_since(env::now())).await,
+                Some(Ok(())) => _ = self.send_next().await,
             }
         }
     }
 
-    fn take(&self) -> Option<Due> {
-        self.outbox.lock().take(env::wall_clock())
+    /// Sends what is queued, without regard to the rate.
+    pub async fn flush(&self) {
+        while self.send_next().await {}
+    }
+
+    /// Says whether there was one.
+    async fn send_next(&self) -> bool {
+        let Some(due) = self.with_outbox(|outbox| outbox.take(env::wall_clock())) else { return false };
+        if let Err(error) = self.send(due).await
+            && !error.is(ErrorKind::NotLeader)
+        {
+            self.scope
+                .transport()
+                .telemetry
+                .emit(Happening::Setback { error: &error, outcome: "an Event was dropped" });
+        }
+        true
+    }
+
+    fn with_outbox<R>(&self, visit: impl FnOnce(&mut Outbox) -> R) -> R {
+        let mut outbox = self.outbox.lock();
+        let result = visit(&mut outbox);
+        self.waiting.set(outbox.waiting() as f64);
+        self.dropped.inc_by(std::mem::take(&mut outbox.dropped));
+        result
     }
 
     async fn send(&self, Due { key, object, update }: Due) -> Result<()> {

@@ -25,7 +25,7 @@ use crate::{
 };
 use evenkeel_core::{
     election::Fence,
-    journal::{Interest, Report},
+    journal::{Interest, Look, Report},
     object::Record,
     recorder::Event,
     scheduler::{Circumstances, Ending},
@@ -85,7 +85,7 @@ impl Runner {
         let CheckedController { name, manager, needs, kind, .. } = &controller;
         let client =
             Client(Arc::new(ClientState::new(connection, manager.clone(), needs.watches.clone()).behind(fence)));
-        let recorder = Arc::new(Recorder::new(client.scope(), kind.clone()));
+        let recorder = Arc::new(Recorder::new(client.scope(), kind.clone(), name));
         let mandate = Mandate {
             controller: name.clone(),
             cluster: connection.id,
@@ -192,16 +192,14 @@ impl Runner {
         target.subscribe(key);
         let shape = Shape::of_object(!logic.wants_body());
         let primary = scope.read(kind, key, &Freshness::Cached, shape).await?;
-        scope.show(kind, key, primary.as_ref(), shape, true);
+        scope.show(kind, key, primary.as_ref(), Look::At(shape), true);
         let Some(primary) = primary else { return Ok(Action::done()) };
         let prepared = slot.insert(logic.prepare(&primary, cx).map_err(Failure::terminal)?);
 
         match Duty::of(&primary, settings.finalizer.as_deref(), |name| prepared.has_finalizer(name)) {
             Duty::CleanUp(name) => return Box::pin(self.clean_up(&target, &**prepared, name, &primary)).await,
             Duty::Nothing => return Ok(Action::done()),
-            Duty::Hold(name) => {
-                *prepared = logic.prepare(&*Box::pin(target.writer().hold(name, primary)).await?, cx)?
-            }
+            Duty::Hold(name) => *prepared = logic.prepare(&Box::pin(target.writer().hold(name, primary)).await?, cx)?,
             Duty::Reconcile => {}
         }
         self.client.0.check_fence()?;

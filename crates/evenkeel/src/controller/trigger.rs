@@ -7,7 +7,10 @@ use crate::{
     env::Happening,
     model::{Key, Kind, Object, Result, panic::contain, upstream::kube},
 };
-use evenkeel_core::{object::Record, store::Step};
+use evenkeel_core::{
+    object::{Record, hot::Demand},
+    store::Step,
+};
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use std::{fmt, sync::Arc};
 
@@ -68,8 +71,10 @@ impl<T: Object> Mapping<T> {
 impl<T: Object> From<Mapping<T>> for Trigger {
     fn from(Mapping { access, map, when }: Mapping<T>) -> Self {
         let mapper = move |decoder: &Decoder, step: &Step| {
-            let read = |record: Option<&Record>| record.map(|record| decoder.read::<T>(record)).transpose().ok();
-            let (before, after) = (read(step.before.as_deref())?, read(step.after.as_deref())?);
+            let read = |record: Option<&Arc<Record>>| {
+                record.map(|record| decoder.read::<T>(record, Demand::Incidental)).transpose().ok()
+            };
+            let (before, after) = (read(step.before.as_ref())?, read(step.after.as_ref())?);
             guarded(decoder, "a trigger", &step.key, || {
                 match when.as_ref().is_none_or(|when| when(before.as_deref(), after.as_deref())) {
                     true => before.iter().chain(&after).flat_map(|object| map(object)).collect(),
@@ -89,7 +94,7 @@ impl fmt::Debug for Trigger {
 
 opaque_debug!(Mapping);
 
-type Test = dyn Fn(&Decoder, &Record, &Record) -> Option<bool> + Send + Sync;
+type Test = dyn Fn(&Decoder, &Arc<Record>, &Arc<Record>) -> Option<bool> + Send + Sync;
 
 /// A `wake_when` without its type.
 #[derive(Clone)]
@@ -102,8 +107,9 @@ pub(super) struct Filter {
 
 impl Filter {
     pub fn new<T: Object>(changed: impl Fn(&T, &T) -> bool + Send + Sync + 'static) -> Self {
-        let test = move |decoder: &Decoder, before: &Record, after: &Record| {
-            let (old, new) = (decoder.read::<T>(before).ok()?, decoder.read::<T>(after).ok()?);
+        let test = move |decoder: &Decoder, before: &Arc<Record>, after: &Arc<Record>| {
+            let read = |state| decoder.read::<T>(state, Demand::Incidental).ok();
+            let (old, new) = (read(before)?, read(after)?);
             guarded(decoder, "`wake_when`", &after.key, || changed(&old, &new))
         };
         Self { kind: Kind::resolve::<T>(None).ok(), needs_body: !T::metadata_api(), test: Arc::new(test) }

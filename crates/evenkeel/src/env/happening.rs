@@ -51,6 +51,11 @@ pub(crate) enum Happening<'a> {
         error: &'a Error,
         outcome: &'a str,
     },
+    /// A controller has fallen so far behind that changes were dropped.
+    Overrun {
+        controller: &'a str,
+        dropped: u64,
+    },
     Primary {
         controller: &'a str,
         key: &'a Key,

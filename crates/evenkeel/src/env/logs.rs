@@ -10,6 +10,11 @@ pub(super) fn write(happening: &Happening<'_>) {
         Happening::FeedOrder { feed, order } => debug!(cache = %feed, "{order}"),
         Happening::FeedNotice { feed, notice } => of_feed(feed, notice),
         Happening::Election { lease, notice } => of_election(lease, notice),
+        Happening::Overrun { controller, dropped } => warn!(
+            controller,
+            "{dropped} changes came faster than they could be followed, so every object runs again; \
+             look for a blocked runtime, or a slow trigger, filter, index or view"
+        ),
         Happening::Retry { action, error, delay } => debug!("retrying in {delay:?} to {action}: {error}"),
         Happening::Warning { action, text } => warn!("asked to {action}, the server warns: {text}"),
         Happening::CredentialsNotRenewed { cause } => {
@@ -40,7 +45,7 @@ fn of_feed(cache: &CacheSpec, notice: &reflector::Notice) {
 fn of_election(lease: &Key, notice: &election::Notice) {
     use election::Notice;
     match notice {
-        Notice::Elected => info!(%lease, "this process leads"),
+        Notice::Elected(_) => info!(%lease, "this process leads"),
         Notice::OtherLeads(holder) => info!(%lease, "{holder:?} leads"),
         Notice::Failing(error) => warn!(%lease, "{error}; retrying"),
         Notice::Released => info!(%lease, "released the Lease"),

@@ -82,6 +82,13 @@ metrics! {
     echoes: Counter = Counter::default, "evenkeel_echoes_dropped", "Changes that did not wake the run that made them";
     skipped_applies: Counter = Counter::default, "evenkeel_applies_skipped", "Applies that would have changed nothing";
     slowed: Gauge = Gauge::default, "evenkeel_objects_slowed", "Objects held back because their runs keep writing";
+    changes_waiting: Gauge = Gauge::default, "evenkeel_changes_waiting", "Changes that a controller has yet to look at";
+    changes_dropped: Counter = Counter::default, "evenkeel_changes_dropped", "Changes that found that backlog full, so that every object ran";
+    retries_waiting: Gauge = Gauge::default, "evenkeel_retries_waiting", "Retries that wait for the overall limit";
+    events_waiting: Gauge = Gauge::default, "evenkeel_events_waiting", "Events that wait to be sent";
+    events_dropped: Counter = Counter::default, "evenkeel_events_dropped", "Events that found that backlog full";
+    hot_bytes: Gauge = Gauge::default, "evenkeel_hot_set_bytes", "Memory of the objects that stay decoded, and of fetched bodies";
+    hot_budget: Gauge = Gauge::default, "evenkeel_hot_set_budget_bytes", "The most that the hot set may take";
     tasks: Gauge = Gauge::default, "evenkeel_tasks", "Tasks alive on the operator's tokio runtime";
     oldest_wait: Gauge = Gauge::default, "evenkeel_queue_oldest_wait_seconds", "Longest present wait for a worker";
 }

@@ -16,7 +16,10 @@ pub(crate) use {
     signal::{Hearer, Signal},
     telemetry::Telemetry,
     tokio::time::{sleep, timeout},
-    world::{World, enter, host_name, next_id, now, random, salt_hashes, spawn, spawn_thread, timeout_at, wall_clock},
+    world::{
+        World, enter, host_name, memory_limit, next_id, now, random, salt_hashes, spawn, spawn_thread, timeout_at,
+        wall_clock,
+    },
 };
 #[cfg(feature = "servers")]
 pub(crate) use {

@@ -1,5 +1,6 @@
 //! The task that carries out a candidate's moves on the Lease.
 
+use super::{process::Process, term::Term};
 use crate::{
     client::named::Named,
     cluster::{Connection, waiter::Waiter},
@@ -10,7 +11,6 @@ use crate::{
     model::{Kind, Result, upstream::api::coordination::v1},
 };
 use evenkeel_core::election::{Answer, Candidate, Fence, Lease, Move, Notice, Timings, Write};
-use serde_json::json;
 use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -21,8 +21,7 @@ pub(super) struct Campaign {
     candidate: Candidate,
     /// Who holds the Lease, as far as this process knows. Empty if nobody does.
     pub holder: watch::Sender<String>,
-    /// Cancelled when this process begins to lead.
-    pub elected: CancellationToken,
+    pub term: Arc<Term>,
     gauge: Gauge,
 }
 
@@ -34,19 +33,19 @@ impl Campaign {
         Self {
             gauge: series(&connection.telemetry().metrics.leader, &[("name", fence.lease.name())]),
             lease: Named::new(connection, operator, Kind::of::<v1::Lease>(), fence.lease.clone()),
+            term: Arc::new(Term::new(fence.clone(), timings.lease)),
             candidate: Candidate::new(identity.clone(), timings, connection.sync_timeout, fence, env::now()),
             identity,
             holder: watch::Sender::default(),
-            elected: CancellationToken::new(),
         }
     }
 
-    /// A standby goes on until `stop`, and a leader until `resign`. It fails when the Lease is lost.
-    pub async fn run(mut self, stop: CancellationToken, resign: CancellationToken) -> Result<()> {
+    /// A standby goes on until the process stops, and a leader until `resign`. It fails when the Lease is lost.
+    pub async fn run(mut self, process: Arc<Process>, resign: CancellationToken) -> Result<()> {
         tracing::info!(lease = %self.lease.key, identity = self.identity, "waiting to lead");
-        let (elected, mut watch) = (self.elected.clone(), self.lease.watch()?);
+        let (elected, mut watch) = (self.term.elected.clone(), self.lease.watch()?);
         let enough = async {
-            stop.cancelled().await;
+            process.stop.cancelled().await;
             if elected.is_cancelled() {
                 resign.cancelled().await;
             }
@@ -57,11 +56,13 @@ impl Campaign {
             result = self.follow_moves(&mut watch) => Some(result),
         };
         self.gauge.set(0.0);
-        self.candidate.resign(env::now());
-        match ended {
-            Some(result) => result,
-            None => self.follow_moves(&mut watch).await,
+        if let Some(result) = ended {
+            self.term.fence.close();
+            return result;
         }
+        let positions = self.term.end(&process.clients(), &process.connection).await;
+        self.candidate.resign(positions, env::now());
+        self.follow_moves(&mut watch).await
     }
 
     async fn follow_moves(&mut self, watch: &mut Waiter) -> Result<()> {
@@ -88,11 +89,11 @@ impl Campaign {
         Ok(Answer::Read(self.lease.get().await?.as_ref().map(Lease::parse)))
     }
 
-    async fn write(&self, Write { over, spec }: Write) -> Result<Answer> {
+    async fn write(&self, Write { over, patch }: Write) -> Result<Answer> {
         // A PUT would bring back a deleted Lease, whatever its condition.
         let stored = match over {
-            Some(version) => self.lease.patch_over(version, json!({"spec": spec})).await?,
-            None => self.lease.create(json!({"spec": spec})).await?,
+            Some(version) => self.lease.patch_over(version, patch).await?,
+            None => self.lease.create(patch).await?,
         };
         Ok(Answer::Written(Lease::parse(&stored)))
     }
@@ -105,10 +106,11 @@ impl Campaign {
                 .transport()
                 .telemetry
                 .emit(Happening::Election { lease: &self.lease.key, notice: &notice });
-            if matches!(notice, Notice::Elected) {
+            if let Notice::Elected(inherited) = notice {
                 self.gauge.set(1.0);
-                self.elected.cancel();
+                self.term.begin(inherited);
             }
+            self.term.has_verdict.cancel();
         }
     }
 }

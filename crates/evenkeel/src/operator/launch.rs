@@ -69,7 +69,7 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Life>
         addresses: servers.addresses(),
     });
 
-    let mut supervisor = Supervisor::new(process.clone(), campaign.as_ref().map(|campaign| campaign.elected.clone()));
+    let mut supervisor = Supervisor::new(process.clone(), campaign.as_ref().map(|campaign| campaign.term.clone()));
     operator.controllers.into_iter().try_for_each(|controller| supervisor.start_controller(controller))?;
     for task in operator.tasks {
         let client = if task.needs_lease { &leader_client } else { &process.client };

@@ -98,16 +98,21 @@ impl Life {
 
     fn start(&mut self) -> Parts {
         let (mut parts, process) = (Parts::default(), self.process.clone());
-        let clients = process.clients();
-        clients.iter().for_each(|client| client.0.start());
+        let (clients, term, watching) =
+            (process.clients(), self.supervisor.term.clone(), self.supervisor.watching.clone());
         parts.sync.spawn(async move {
+            if let Some(term) = term {
+                term.before_first_lists(&clients).await;
+            }
+            clients.iter().for_each(|client| client.0.start());
+            watching.cancel();
             try_join_all(clients.iter().map(|client| client.0.synced())).await?;
             tracing::info!("every cache has synced");
             process.progress.move_to(Stage::Started);
             Ok(())
         });
         if let Some(campaign) = self.campaign.take() {
-            let campaign = campaign.run(self.process.stop.clone(), parts.resign.clone());
+            let campaign = campaign.run(self.process.clone(), parts.resign.clone());
             parts.election.spawn_on(campaign, &self.process.connection.background.runtime);
         }
         self.supervisor.prepared.cancel();

@@ -26,3 +26,4 @@ mod supervisor;
 #[cfg(test)]
 mod supervisor_tests;
 mod task;
+mod term;

@@ -136,6 +136,12 @@ impl Options {
         Self { connecting: Connecting { sync_timeout: limit, ..self.connecting }, ..self }
     }
 
+    /// As [`ClientBuilder::hot_set_budget`](crate::ClientBuilder::hot_set_budget).
+    pub fn hot_set_budget(mut self, bytes: usize) -> Self {
+        self.connecting.hot_set_budget = Some(bytes);
+        self
+    }
+
     /// How long a stop waits for runs and tasks before it cancels them. The default is 30 s.
     pub fn shutdown_grace(self, limit: Duration) -> Self {
         Self { grace: limit.min(FOREVER), ..self }

@@ -56,6 +56,8 @@ impl Process {
         connection.caches().iter().for_each(|cache| drop(cache.status()));
         let tasks = connection.runtime.metrics().num_alive_tasks() + connection.background.tasks();
         series(&telemetry.metrics.tasks, &[("name", &self.name)]).set(tasks as f64);
+        series(&telemetry.metrics.hot_bytes, &[("name", &self.name)]).set(connection.hot.bytes() as f64);
+        series(&telemetry.metrics.hot_budget, &[("name", &self.name)]).set(connection.hot.budget() as f64);
         let mut text = String::new();
         for encode in &self.expositions {
             match contain(encode) {

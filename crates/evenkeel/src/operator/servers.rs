@@ -168,11 +168,10 @@ fn probe(request: &Request, process: &Process, certificate: Option<&Certificate>
         // A Service calls only ready Pods, and the caches may be waiting for this very webhook.
         ("/readyz", Some(certificate)) if certificate.is_set() => BTreeSet::new(),
         ("/readyz", Some(_)) => ["the webhook server has no certificate yet".into()].into(),
-        ("/readyz", None) if matches!(process.progress.stage(), Stage::Started) => BTreeSet::new(),
         ("/readyz", None) => {
-            let clients = process.clients();
+            let (clients, is_starting) = (process.clients(), !matches!(process.progress.stage(), Stage::Started));
             let unsynced = clients.iter().flat_map(|client| client.0.obstacles()).map(|error| error.to_string());
-            unsynced.chain(["the operator is starting".into()]).collect()
+            unsynced.chain(is_starting.then(|| "the operator is starting".into())).collect()
         }
         _ => return text(StatusCode::NOT_FOUND, "see /healthz and /readyz"),
     };

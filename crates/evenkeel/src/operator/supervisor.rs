@@ -1,6 +1,6 @@
 //! Starts and stops an operator's controllers and tasks, each when its turn has come.
 
-use super::{handle::Handle, process::Process, task::Task};
+use super::{handle::Handle, process::Process, task::Task, term::Term};
 use crate::{
     client::{Client, state::ClientState},
     controller::{checked::CheckedController, driver::Driver, runner::Runner},
@@ -14,8 +14,10 @@ pub(super) struct Supervisor {
     process: Arc<Process>,
     /// Cancelled once the CRDs and the webhooks are in place, without which no cache can sync.
     pub prepared: CancellationToken,
-    /// Cancelled when this process begins to lead. `None` without an election.
-    elected: Option<CancellationToken>,
+    /// Cancelled once the first watches have been started.
+    pub watching: CancellationToken,
+    /// `None` without an election.
+    pub term: Option<Arc<Term>>,
     /// What stops each controller, by name.
     stops: HashMap<Arc<str>, CancellationToken>,
     /// A part that fails stops the operator.
@@ -23,9 +25,9 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(process: Arc<Process>, elected: Option<CancellationToken>) -> Self {
-        let (prepared, stops, work) = Default::default();
-        Self { process, prepared, elected, stops, work }
+    pub fn new(process: Arc<Process>, term: Option<Arc<Term>>) -> Self {
+        let (prepared, watching, stops, work) = Default::default();
+        Self { process, prepared, watching, term, stops, work }
     }
 
     /// Its metrics exist from now on. It begins once its caches have synced and this process leads.
@@ -85,7 +87,7 @@ impl Supervisor {
     }
 
     fn turn(&self, stop: CancellationToken) -> Turn {
-        Turn { stop, prepared: self.prepared.clone(), elected: self.elected.clone() }
+        Turn { stop, prepared: self.prepared.clone(), watching: self.watching.clone(), term: self.term.clone() }
     }
 }
 
@@ -93,19 +95,18 @@ impl Supervisor {
 struct Turn {
     stop: CancellationToken,
     prepared: CancellationToken,
-    elected: Option<CancellationToken>,
+    watching: CancellationToken,
+    term: Option<Arc<Term>>,
 }
 
 impl Turn {
     /// `false` if it is stopped first, or the Lease is lost.
     async fn comes(&self, client: &ClientState) -> Result<bool> {
         let wait = async {
-            self.prepared.cancelled().await;
+            self.watching.cancelled().await;
             client.synced().await?;
-            if let Some(elected) = &self.elected {
-                elected.cancelled().await;
-                // The watches may not have brought the last writes of the previous leader.
-                client.resync().await?;
+            if let Some(term) = &self.term {
+                term.lead(client).await?;
             }
             Ok(client.check_fence().is_ok())
         };

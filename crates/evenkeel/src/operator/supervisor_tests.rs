@@ -73,6 +73,7 @@ async fn a_controller_stops_alone_and_a_watch_stops_with_its_last_user() {
     let options = Options::default().config(Config::new("http://mock".parse().unwrap()));
     let mut supervisor = launch(operator, options.clone()).await.unwrap().supervisor;
     supervisor.prepared.cancel();
+    supervisor.watching.cancel();
     assert_eq!(server.open_watches().await, ["/api/v1/configmaps", "/api/v1/secrets"]);
     assert_eq!(who_runs().await, ["first", "second"]);
 

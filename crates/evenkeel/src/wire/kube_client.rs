@@ -36,6 +36,9 @@ fn send(
         let (head, body) = request.into_parts();
         let request = http::Request::from_parts(head, body.collect_bytes().await?);
         let action = &format!("{} {}", request.method(), request.uri().path());
+        if let Some(fence) = fence.as_ref().filter(|_| !request.method().is_safe()) {
+            fence.note_unfollowed_write();
+        }
         let terms = Terms { action, fence: fence.as_deref(), timeout: FOREVER };
         let response = transport.send(request, terms).await.map_err(|miss| miss.error)?;
         recorded.record("http.status_code", response.status().as_u16());

@@ -2,6 +2,7 @@
 
 use super::duration;
 use crate::{
+    model::quantity::whole_amount,
     operator::options::{Addresses, Options},
     wire::config::ConfigSource,
 };
@@ -48,6 +49,9 @@ pub(super) struct Flags {
     /// How long a stop waits for runs and tasks
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
     shutdown_grace: Duration,
+    /// Memory for the objects that stay decoded, such as 256Mi [default: a quarter of the container's limit]
+    #[arg(long, value_name = "QUANTITY", value_parser = bytes)]
+    hot_set_budget: Option<usize>,
     /// The format of the logs, which RUST_LOG filters
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
@@ -129,6 +133,10 @@ pub(super) fn address(text: &str) -> Result<Address, &'static str> {
     address.map(|address| Address(Some(address))).ok_or("write it as :8080, 127.0.0.1:8080 or [::1]:8080, or 0 for off")
 }
 
+fn bytes(text: &str) -> Result<usize, &'static str> {
+    whole_amount(text.trim()).ok_or("write it as a memory limit is written, such as 256Mi or 1Gi")
+}
+
 /// One value of one flag, as it was written.
 #[derive(Clone)]
 pub(super) struct Given {
@@ -204,6 +212,7 @@ impl Flags {
             );
         options.connecting.source =
             ConfigSource::Found { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
+        options.connecting.hot_set_budget = self.hot_set_budget;
         options.namespaces = (!self.namespace.is_empty()).then(|| self.namespace.iter().cloned().collect());
         options.install_namespace.clone_from(&self.install_namespace);
         options.election_namespace.clone_from(&self.leader_election_namespace);

@@ -141,7 +141,7 @@ pub(super) async fn object(inspector: &Inspector, history: &History, key: Key) -
     let waits = state.waits_on.iter().filter_map(|interest| {
         let cache = &runner.client.0.caches.iter().find(|used| used.cache.id == interest.cache)?.cache;
         let relation = relation(&runner.controller.kind, &key, cache, &interest.subject)?;
-        Some(Wait { relation, kind: cache.kind().to_string(), subject: interest.subject.to_string() })
+        Some(Wait { relation, kind: cache.kind().to_string(), subject: interest.to_string() })
     });
     let mut waits_on: Vec<Wait> = waits.collect();
     waits_on.sort_unstable();

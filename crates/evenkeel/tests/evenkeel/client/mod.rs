@@ -11,6 +11,7 @@ mod freshness;
 mod healing;
 pub mod helpers;
 mod history;
+mod hot_set;
 mod limits;
 mod metadata;
 mod overlay;

@@ -1,5 +1,6 @@
 //! Controllers: what wakes them, what they write, and how they queue. F is another writer.
 
+mod bounds;
 mod echoes;
 mod finalizers;
 mod misuse;
@@ -8,4 +9,5 @@ pub mod puppet;
 mod queue;
 mod skipping;
 mod stale;
+mod views;
 mod wakes;

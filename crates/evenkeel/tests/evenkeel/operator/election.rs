@@ -1,64 +1,15 @@
 //! Only the leader works.
 
-use super::Runs;
+use super::replica::{Replica, lease, operator};
 use crate::{
     http::metric,
     support::{Rig, Widget},
 };
-use evenkeel::{
-    ErrorKind, Handle, Operator, Options, Patch,
-    k8s_openapi::api::coordination::v1::{Lease, LeaseSpec},
-};
-use evenkeel_test::{Match, Proxy, Reply, eventually};
+use evenkeel::{ErrorKind, Patch, k8s_openapi::api::coordination::v1::Lease};
+use evenkeel_test::{Match, Reply, eventually};
 use serde_json::json;
 use std::time::Duration;
 use tokio::sync::oneshot;
-
-const HOUR: Duration = Duration::from_secs(3600);
-
-/// One process, behind a proxy of its own.
-struct Replica {
-    proxy: Proxy,
-    options: Options,
-}
-
-impl Replica {
-    /// It polls so seldom that only its watch can tell it anything during a test.
-    async fn patient(rig: &Rig) -> Self {
-        let proxy = Proxy::start(rig.cluster.config()).await.unwrap();
-        let options = rig.options().config(proxy.config()).leader_elect(true);
-        Self { options: options.leader_election_timings(3 * HOUR, 2 * HOUR, HOUR), proxy }
-    }
-
-    async fn brisk(rig: &Rig) -> Self {
-        let Self { proxy, options } = Self::patient(rig).await;
-        let [lease, renew, retry] = [7000, 5000, 200].map(Duration::from_millis);
-        Self { proxy, options: options.leader_election_timings(lease, renew, retry) }
-    }
-
-    async fn start(&self, operator: Operator) -> (Handle, Runs) {
-        let (controller, runs) = Runs::controller("widget");
-        let handle = operator.controller(controller).start(self.options.clone()).await.unwrap();
-        handle.ready().await.unwrap();
-        (handle, runs)
-    }
-
-    async fn has_read_the_lease(&self) {
-        let read = || self.proxy.requests(Match::get("leases")).iter().any(|request| request.status() == Some(200));
-        eventually("a look at the Lease", async || {
-            (read() && self.proxy.open(Match::watch("leases")) == 1).then_some(())
-        })
-        .await;
-    }
-}
-
-fn operator() -> Operator {
-    Operator::new("elected")
-}
-
-async fn lease(rig: &Rig) -> LeaseSpec {
-    rig.other.get::<Lease>(rig.key("elected")).await.unwrap().unwrap().spec.clone().unwrap()
-}
 
 #[tokio::test]
 async fn a_standby_leads_on_hearing_of_a_release_and_its_first_run_sees_its_predecessors_writes() {

@@ -2,10 +2,12 @@
 
 mod election;
 mod exposition;
+mod hand_over;
 mod life;
 mod manifests;
 mod metrics;
 mod page;
+mod replica;
 
 use crate::support::Widget;
 use evenkeel::{Action, Controller};

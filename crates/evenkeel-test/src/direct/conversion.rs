@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::error::{Context, Error, Result};
 
-/// Converts `object` to `version`, such as `"v2"`, by the code that answers the API server. It needs no cluster and no
-/// runtime.
+/// Converts `object` to `version`, such as `"v2"` or `"example.com/v2"`, by the code that answers the API server. It
+/// needs no cluster and no runtime.
 ///
 /// `object` is typed or JSON, and its `apiVersion` says which version it has. `T` is the wanted version's type, or a
 /// `serde_json::Value` to see exactly what the server would get. So JSON can show what becomes of a partial object.
@@ -25,9 +25,10 @@ where
     T: DeserializeOwned,
 {
     let action = &format!("convert one of {} to {version}", Hub::crd_name());
+    let group = Hub::api_resource().group;
     let request = json!({
         "uid": "direct",
-        "desiredAPIVersion": format!("{}/{version}", Hub::api_resource().group),
+        "desiredAPIVersion": if version.contains('/') { version.into() } else { format!("{group}/{version}") },
         "objects": [serde_json::to_value(object).or_cannot(action)?],
     });
     let response = simulation::convert(versions, &request).or_cannot(action)?;

@@ -64,11 +64,33 @@ impl Splitter {
     }
 }
 
+/// An object in JSON, of which only the version is read.
+#[derive(Deserialize)]
+pub(crate) struct Versioned {
+    metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    resource_version: Option<String>,
+}
+
+impl Versioned {
+    /// `None` unless it is a number.
+    pub(crate) fn version(&self) -> Option<u64> {
+        self.metadata.resource_version.as_ref()?.parse().ok()
+    }
+}
+
 /// The resource version of the object in an event, if it is a number.
 pub(super) fn version(event: &[u8]) -> Option<u64> {
     if event.starts_with(b"{") {
-        let event: serde_json::Value = serde_json::from_slice(event).ok()?;
-        return event["object"]["metadata"]["resourceVersion"].as_str()?.parse().ok();
+        #[derive(Deserialize)]
+        struct Event {
+            object: Versioned,
+        }
+        return serde_json::from_slice::<Event>(event).ok()?.object.version();
     }
     // The object's metadata, and ObjectMeta.resourceVersion.
     str::from_utf8(field(field(protobuf_object(event.get(4..)?)?, 1)?, 6)?).ok()?.parse().ok()
@@ -79,6 +101,10 @@ fn json_kind(line: &[u8]) -> Option<Kind> {
     struct Head<'a> {
         #[serde(borrow)]
         r#type: Cow<'a, str>,
+    }
+    // A server writes the type first, and so most events need not be parsed.
+    if [&br#"{"type":"ADDED","#[..], br#"{"type":"MODIFIED","#].iter().any(|start| line.starts_with(start)) {
+        return None;
     }
     match &*serde_json::from_slice::<Head>(line).ok()?.r#type {
         "BOOKMARK" => Some(Kind::Bookmark),

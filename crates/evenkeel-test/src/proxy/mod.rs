@@ -19,6 +19,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use self::fault::Fault;
+pub(crate) use self::framing::Versioned;
 pub use self::matcher::Match;
 pub(crate) use self::progress::{OpenWatch, Position};
 use self::relay::Relay;
@@ -205,6 +206,12 @@ impl Proxy {
         watches
             .map(|id| OpenWatch { request: state.log[id].clone(), progress: state.flows[&id].progress.clone() })
             .collect()
+    }
+
+    /// Whether an open request that is not a watch has gone on to the server.
+    pub(crate) fn awaits_the_server(&self) -> bool {
+        let state = self.state.lock();
+        state.open().any(|id| !state.log[id].is_watch() && !state.flows[&id].is_delayed())
     }
 
     /// An open request that is not a watch.

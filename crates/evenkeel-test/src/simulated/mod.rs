@@ -20,6 +20,7 @@ mod schema;
 mod server;
 mod state;
 
+pub(crate) use api::UNCHECKED;
 pub use api::watch::{Pulled, Watch};
 pub use model::time::Time;
 pub use model::webhook::{Call, Reply};

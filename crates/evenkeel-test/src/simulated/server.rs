@@ -15,6 +15,7 @@ use super::model::request::Request;
 use super::model::time::Time;
 use super::model::webhook::{Call, Replies, Reply, Stop};
 use super::state::catalog::Catalog;
+use super::state::kind::DEFINITIONS;
 use super::state::store::Store;
 use super::state::{ADMINISTRATORS, State, User};
 
@@ -127,6 +128,12 @@ impl Server {
         self.state.store.revision()
     }
 
+    /// Whether a write after `revision` may matter to a watch of this [resource](Watch::resource).
+    pub(crate) fn has_news(&self, resource: &str, revision: u64) -> bool {
+        // A change of its definition may end a watch.
+        [resource, DEFINITIONS].iter().any(|resource| self.state.store.newest(resource) > revision)
+    }
+
     /// The message of each distinct refusal of something that is not modelled. A test should fail if there is one,
     /// since the code under test may have swallowed it.
     pub fn unmodelled(&self) -> &[String] {
@@ -191,7 +198,7 @@ impl Server {
         let outcome = api::serve(&mut self.state, input, &mut warnings);
         self.tick(now);
         let mut response = match outcome {
-            Ok(Outcome::Json(code, body)) => response(code, "application/json", json::encode(&body).into()),
+            Ok(Outcome::Json(code, body)) => response(code, "application/json", body),
             Ok(Outcome::Text(code, body)) => response(code, "text/plain; charset=utf-8", body.into()),
             Ok(Outcome::Watch(watch)) => return Answer::Watch(watch),
             Err(Stop::Needs(call)) => return Answer::Call(Box::new(Paused { call: *call, attempt })),

@@ -33,6 +33,10 @@ impl Disturbance {
         })
     }
 
+    pub fn restarts(&self) -> bool {
+        matches!(self.sort, Sort::Restart)
+    }
+
     /// Catches the write.
     pub fn set(&self, scene: &Scene) -> Fault {
         let (proxy, write) = (scene.proxy(), Match::writes().after(self.write - 1).times(1));
@@ -74,7 +78,7 @@ impl Disturbance {
                     .await?;
                 return Ok(!expiries.is_empty());
             }
-            Sort::Restart => cluster.restart_api_server().await?,
+            Sort::Restart => scene.restart(cluster).await?,
         }
         Ok(true)
     }

@@ -1,10 +1,16 @@
 //! Whether an operator has heard of all that has happened, by the proxy's records and the operator's metrics.
 
 use super::state::Resource;
-use crate::proxy::{OpenWatch, Position};
-use serde_json::Value;
+use crate::proxy::{OpenWatch, Position, Versioned};
+use serde::Deserialize;
 
+const LAST_CONTACT: &str = "evenkeel_cache_last_contact_seconds";
 const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+#[derive(Deserialize)]
+struct List {
+    items: Option<Vec<Versioned>>,
+}
 
 /// What the watch has yet to pass on. `None` if the server has nothing more for it.
 pub(super) async fn unsent(admin: &kube::Client, watch: &OpenWatch) -> Option<String> {
@@ -36,9 +42,8 @@ async fn is_behind(admin: &kube::Client, watch: &OpenWatch, position: u64) -> ku
 /// The version of each object that the watch selects, now or as it was at a version.
 async fn versions(admin: &kube::Client, watch: &OpenWatch, at: Option<u64>) -> kube::Result<Vec<u64>> {
     let request = http::Request::get(list_url(watch, at)).header(http::header::ACCEPT, METADATA);
-    let list: Value = admin.request(request.body(Vec::new()).map_err(kube::Error::HttpError)?).await?;
-    let version = |item: &Value| item["metadata"]["resourceVersion"].as_str()?.parse().ok();
-    Ok(list["items"].as_array().into_iter().flatten().filter_map(version).collect())
+    let list: List = admin.request(request.body(Vec::new()).map_err(kube::Error::HttpError)?).await?;
+    Ok(list.items.iter().flatten().filter_map(Versioned::version).collect())
 }
 
 fn list_url(watch: &OpenWatch, at: Option<u64>) -> String {
@@ -54,6 +59,7 @@ fn list_url(watch: &OpenWatch, at: Option<u64>) -> String {
 
 /// Names a cache that has been silent since before its last event was passed on, and so has not taken that in.
 pub(super) fn unread(metrics: &str, watches: &[OpenWatch]) -> Option<String> {
+    let contacts: Vec<_> = metrics.lines().filter(|line| line.starts_with(LAST_CONTACT)).collect();
     watches.iter().find_map(|watch| {
         let resource = Resource::of(watch.request.path())?;
         // The metric is that of a cache's quietest watch, so it says nothing about one of several.
@@ -61,8 +67,9 @@ pub(super) fn unread(metrics: &str, watches: &[OpenWatch]) -> Option<String> {
         if names.filter(|name| *name == resource.name()).count() > 1 {
             return None;
         }
-        let series = |end| format!("evenkeel_cache_last_contact_seconds{{cache=\"{}{end}", resource.name());
-        let silence = ['"', ' '].into_iter().find_map(|end| crate::scrape::sum(metrics.lines(), &series(end)))?;
+        let series = |end| format!("{LAST_CONTACT}{{cache=\"{}{end}", resource.name());
+        let silence =
+            ['"', ' '].into_iter().find_map(|end| crate::scrape::sum(contacts.iter().copied(), &series(end)))?;
         let is_unread = silence > watch.last_sent()?.elapsed().as_secs_f64();
         is_unread.then(|| format!("the cache of {} has not read its last event", resource.plural))
     })

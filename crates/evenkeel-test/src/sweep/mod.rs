@@ -119,7 +119,7 @@ impl<'a> Sweep<'a> {
     }
 
     async fn clean(&self, scenario: &impl AsyncFn(&Scene)) -> Result<(State, Scene)> {
-        let scene = Scene::new(self.cluster, self.account).await?;
+        let scene = Scene::new(self.cluster, self.account, false).await?;
         scene.start((self.operator)()).await?;
         scenario(&scene).await;
         scene.rest(disturbance::OUTAGE).await?;
@@ -130,7 +130,7 @@ impl<'a> Sweep<'a> {
 
     /// Says whether the fault fired.
     async fn disturbed(&self, scenario: &impl AsyncFn(&Scene), disturbance: &Disturbance, norm: &Norm) -> Result<bool> {
-        let scene = Scene::new(self.cluster, self.account).await?;
+        let scene = Scene::new(self.cluster, self.account, disturbance.restarts()).await?;
         let (trap, ended) = (disturbance.set(&scene), tokio::sync::Notify::new());
         let play = async {
             scene.start((self.operator)()).await?;

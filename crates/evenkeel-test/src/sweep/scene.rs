@@ -7,8 +7,10 @@ use super::{
 use crate::{
     Cluster, Fault, Identity, Match, Proxy,
     error::{Context, Error, Result},
+    wait::until,
 };
 use evenkeel::{Client, Handle, Key, Operator, Options};
+use memchr::memmem;
 use parking_lot::Mutex;
 use std::{
     collections::BTreeSet,
@@ -31,6 +33,8 @@ const RESTLESS: Duration = Duration::from_secs(60);
 pub struct Scene {
     namespace: String,
     user: Client,
+    /// The user's way to the server, in a run in which that restarts.
+    door: Option<Proxy>,
     account: kube::Config,
     /// Each operator has its own, so that nothing of a killed one can arrive late. The last is the present one.
     proxies: Mutex<Vec<Arc<Proxy>>>,
@@ -62,7 +66,7 @@ impl Scene {
         Key::new(&self.namespace, name)
     }
 
-    /// An administrator, whose requests meet no fault but a restart.
+    /// An administrator, whose requests meet no fault. While the API server restarts, they wait.
     pub fn user(&self) -> &Client {
         &self.user
     }
@@ -85,11 +89,14 @@ impl Scene {
         }
     }
 
-    pub(super) async fn new(cluster: &Cluster, account: Option<&Identity>) -> Result<Self> {
+    pub(super) async fn new(cluster: &Cluster, account: Option<&Identity>, restarts: bool) -> Result<Self> {
+        let door = if restarts { Some(Proxy::start(cluster.config()).await?) } else { None };
+        let user = door.as_ref().map_or_else(|| cluster.config(), Proxy::config);
         let account = account.map_or_else(|| cluster.config(), Identity::config);
         Ok(Self {
             namespace: cluster.namespace("sweep").await?,
-            user: Client::builder("user").config(cluster.config()).connect().await.or_cannot("connect")?,
+            user: Client::builder("user").config(user).connect().await.or_cannot("connect")?,
+            door,
             proxies: Mutex::new(vec![Arc::new(Proxy::start(account.clone()).await?)]),
             account,
             severed: Mutex::default(),
@@ -136,6 +143,14 @@ impl Scene {
         State::read(self, &self.resources()).await?.delete_cluster_scoped(self).await
     }
 
+    /// Restarts the server between two of the scenario's requests, since a failure of those is not the operator's.
+    pub(super) async fn restart(&self, cluster: &Cluster) -> Result<()> {
+        let _closed = self.door.as_ref().map(|door| door.delay_request(Match::any()));
+        let is_clear = || async { Ok(!self.door.as_ref().is_some_and(Proxy::awaits_the_server)) };
+        until("the scenario's request to be answered", is_clear).await?;
+        cluster.restart_api_server().await
+    }
+
     /// Holds back the watch of `resource` during `work`. Says whether there was such a watch.
     pub(super) async fn hold(&self, resource: &str, work: impl Future<Output = ()>) -> bool {
         *self.held.lock() = Some(resource.into());
@@ -161,11 +176,10 @@ impl Scene {
         let wait = async {
             let (mut writes, mut since) = (self.writes(), None);
             loop {
-                let mut found = self.work().or_else(|| also_busy().then(|| "the scenario goes on".into()));
                 let before = std::mem::replace(&mut writes, self.writes());
-                if before != writes {
-                    found = Some("it keeps writing".into());
-                }
+                // The operator's metrics cost the most, so they come last.
+                let mut found = (before != writes).then(|| "it keeps writing".into());
+                found = found.or_else(|| also_busy().then(|| "the scenario goes on".into())).or_else(|| self.work());
                 // Once is enough. On a shared cluster, others may never stop changing what it watches.
                 if found.is_none() && since.is_none() {
                     found = self.lag().await;
@@ -234,7 +248,9 @@ impl Scene {
 
 /// An operator without controllers or caches has no such series.
 fn is_zero(metrics: &str, gauge: &str) -> bool {
-    crate::scrape::sum(metrics.lines(), &format!("{gauge}{{")).unwrap_or_default() == 0.0
+    let series = format!("\n{gauge}{{");
+    let lines = memmem::find_iter(metrics.as_bytes(), &series).filter_map(|at| metrics[at + 1..].lines().next());
+    crate::scrape::sum(lines, "").unwrap_or_default() == 0.0
 }
 
 impl fmt::Debug for Scene {

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 async fn scene(operator: Operator) -> Scene {
-    let scene = Scene::new(Cluster::shared().await.unwrap(), None).await.unwrap();
+    let scene = Scene::new(Cluster::shared().await.unwrap(), None, false).await.unwrap();
     scene.start(operator).await.unwrap();
     scene
 }

@@ -1,5 +1,7 @@
 //! Drives a simulated server: gives it the time, carries its messages, and wakes its watches.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,27 +17,27 @@ use tokio::time::{sleep, timeout};
 use tower::BoxError;
 
 use super::{World, webhooks};
-use crate::simulated::{Answer, Pulled, Server, Snapshot, Time, Watch};
+use crate::simulated::{Answer, Pulled, Server, Snapshot, Time, UNCHECKED, Watch};
 
 /// A simulated server, as a host of a [`World`]. Its clones are the same server.
 #[derive(Clone)]
 pub(crate) struct ApiServer {
     world: Arc<World>,
     state: Arc<Mutex<State>>,
-    /// Told whenever a watch may have something new to say.
-    changed: Arc<Notify>,
 }
 
 struct State {
     server: Server,
     is_up: bool,
+    /// By resource. Each is told whenever its watches may have something new to say.
+    changed: BTreeMap<String, Arc<Notify>>,
 }
 
 impl ApiServer {
     pub(crate) fn new(world: Arc<World>, controller_manager: bool) -> Self {
         let mut server = Server::new(world.random().u64(..), world.now());
         server.set_controller_manager(world.now(), controller_manager);
-        Self { world, state: Arc::new(Mutex::new(State { server, is_up: true })), changed: Arc::default() }
+        Self { world, state: Arc::new(Mutex::new(State { server, is_up: true, changed: BTreeMap::new() })) }
     }
 
     /// Breaks every watch, and refuses requests.
@@ -43,7 +45,7 @@ impl ApiServer {
         let mut state = self.state.lock();
         state.is_up = false;
         state.server.restart();
-        self.changed.notify_waiters();
+        state.changed.values().for_each(|changed| changed.notify_waiters());
     }
 
     /// Takes about as long as a real one, so that clients meet the outage.
@@ -74,11 +76,12 @@ impl ApiServer {
 
     /// Makes one call of the server, and passes on what follows from it.
     fn with<T>(&self, call: impl FnOnce(&mut Server, Time) -> T) -> T {
-        let server = &mut self.state.lock().server;
+        let State { server, changed, .. } = &mut *self.state.lock();
         let (revision, refusals) = (server.revision(), server.unmodelled().len());
         let result = call(server, self.world.now());
         if server.revision() != revision {
-            self.changed.notify_waiters();
+            let concerned = changed.iter().filter(|(resource, _)| server.has_news(resource, revision));
+            concerned.for_each(|(_, changed)| changed.notify_waiters());
         }
         if server.unmodelled().len() != refusals {
             self.world.note_unmodelled(server.unmodelled());
@@ -96,11 +99,13 @@ impl ApiServer {
         let response = loop {
             match answer {
                 Answer::Response(response) => {
+                    response.headers().get_all(header::WARNING).iter().for_each(announce_unchecked);
                     break response.map(|body| Full::new(body).map_err(BoxError::from).boxed_unsync());
                 }
                 Answer::Watch(watch) => break self.stream(watch),
                 Answer::Call(paused) => {
-                    let reply = webhooks::call(&self.world, paused.call()).await;
+                    // Boxed, or its TLS state would make the future of every request large.
+                    let reply = Box::pin(webhooks::call(&self.world, paused.call())).await;
                     if !self.is_up() {
                         return Err(Unanswered { cause: "the server has stopped".to_owned(), may_have_arrived: true });
                     }
@@ -113,9 +118,10 @@ impl ApiServer {
     }
 
     fn stream(&self, watch: Box<Watch>) -> http::Response<Body> {
-        let events = stream::try_unfold((self.clone(), watch), |(server, mut watch)| async move {
-            let line = server.next_event(&mut watch).await?;
-            Ok(line.map(|line| (Frame::data(line), (server, watch))))
+        let changed = self.state.lock().changed.entry(watch.resource().into()).or_default().clone();
+        let events = stream::try_unfold((self.clone(), watch, changed), |(server, mut watch, changed)| async move {
+            let line = server.next_event(&mut watch, &changed).await?;
+            Ok(line.map(|line| (Frame::data(line), (server, watch, changed))))
         });
         let mut response = http::Response::new(StreamBody::new(events).boxed_unsync());
         response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -123,7 +129,7 @@ impl ApiServer {
     }
 
     /// `None` at a clean end.
-    async fn next_event(&self, watch: &mut Watch) -> Result<Option<Bytes>, BoxError> {
+    async fn next_event(&self, watch: &mut Watch, changed: &Notify) -> Result<Option<Bytes>, BoxError> {
         let mut has_waited = false;
         loop {
             match self.with(|server, now| server.pull(now, watch)) {
@@ -137,17 +143,27 @@ impl ApiServer {
                 Pulled::Idle => {
                     let expiry = self.state.lock().server.next_timer().unwrap_or(Time::MAX);
                     let due = watch.next_timer().min(expiry);
-                    let _ = timeout(due.saturating_sub(self.world.now()), self.changed.notified()).await;
+                    let _ = timeout(due.saturating_sub(self.world.now()), changed.notified()).await;
                     has_waited = true;
                 }
                 Pulled::Call(call) => {
-                    let reply = webhooks::call(&self.world, &call).await;
+                    let reply = Box::pin(webhooks::call(&self.world, &call)).await;
                     watch.resume(call, reply);
                 }
                 Pulled::Ended => return Ok(None),
                 Pulled::Cut => return Err("the connection was reset".into()),
             }
         }
+    }
+}
+
+/// No client shows a warning in a test, and this one says that the test may pass wrongly.
+fn announce_unchecked(warning: &HeaderValue) {
+    static ANNOUNCED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let text = warning.to_str().ok().and_then(|warning| warning.split('"').nth(1));
+    if let Some(text) = text.filter(|text| text.starts_with(UNCHECKED) && ANNOUNCED.lock().insert((*text).into())) {
+        // Past the capture of the test's output.
+        let _ = writeln!(std::io::stderr(), "evenkeel-test: {text}");
     }
 }
 

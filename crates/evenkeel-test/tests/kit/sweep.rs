@@ -2,7 +2,7 @@
 
 use crate::support::on_both;
 use evenkeel::{Patch, prelude::*};
-use evenkeel_test::{Cluster, Scene, Sweep};
+use evenkeel_test::{Cluster, Scene, Sweep, simulate};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::json;
 use std::time::Duration;
@@ -100,6 +100,24 @@ async fn an_operator_that_follows_the_present_state_passes_though_its_secrets_ar
     }
     let cluster = Cluster::start().await.unwrap();
     assert_eq!(Sweep::new(&cluster, || operator(reconcile)).sample(1).run(scenario).await.unwrap(), 5);
+}
+
+#[test]
+fn a_restart_fails_no_request_of_the_scenario() {
+    async fn reconcile(order: Arc<ConfigMap>, cx: Context<ConfigMap>) -> Result<Action, Failure> {
+        cx.own(secret(&order.name_any())).create_only().await?;
+        Ok(Action::done())
+    }
+    // It is still writing when the operator's first write brings the restart.
+    let hurried = async |scene: &Scene| {
+        for n in 0..10 {
+            let order = Patch::apply(json!({"data": {"value": "a"}}));
+            scene.user().patch::<ConfigMap>(scene.key(&format!("order-{n}")), order).await.unwrap();
+        }
+    };
+    simulate(async |cluster| {
+        assert_eq!(Sweep::new(cluster, || operator(reconcile)).only("restart").run(hurried).await.unwrap(), 10);
+    });
 }
 
 #[tokio::test]

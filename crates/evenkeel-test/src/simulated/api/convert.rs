@@ -10,6 +10,7 @@ use super::Result;
 use crate::simulated::model::failure::Failure;
 use crate::simulated::model::json::Json;
 use crate::simulated::model::names;
+use crate::simulated::model::shared::Shared;
 use crate::simulated::model::webhook::Replies;
 use crate::simulated::ownership::Versions;
 use crate::simulated::schema::{Path, Schema, conform, validate};
@@ -29,7 +30,7 @@ const EVENT_FIELDS: [[&str; 2]; 7] = [
 ];
 
 /// A stored object, as a reader of `kind` sees it.
-pub fn view(kind: &Kind, stored: &Arc<Value>, replies: &Replies) -> Result<Arc<Value>> {
+pub fn view(kind: &Kind, stored: &Shared, replies: &Replies) -> Result<Shared> {
     let mut objects = [stored.clone()];
     view_all(kind, &mut objects, replies)?;
     let [object] = objects;
@@ -37,10 +38,10 @@ pub fn view(kind: &Kind, stored: &Arc<Value>, replies: &Replies) -> Result<Arc<V
 }
 
 /// Copies only the objects that must change, and converts them in one call.
-pub fn view_all(kind: &Kind, objects: &mut [Arc<Value>], replies: &Replies) -> Result<()> {
-    let is_outdated = |object: &Value| revision_of(object) <= kind.since();
+pub fn view_all(kind: &Kind, objects: &mut [Shared], replies: &Replies) -> Result<()> {
+    let is_outdated = |object: &Value| kind.custom.is_some() && revision_of(object) <= kind.since();
     let changing = objects.iter_mut().filter(|object| object["apiVersion"] != kind.api_version || is_outdated(object));
-    let mut changing: Vec<_> = changing.map(Arc::make_mut).collect();
+    let mut changing: Vec<_> = changing.map(Shared::make_mut).collect();
     // What was stored under an earlier schema is pruned and defaulted each time that it is read.
     for object in changing.iter_mut().filter(|object| is_outdated(object)) {
         if let Some(schema) = schema_of(kind, object) {

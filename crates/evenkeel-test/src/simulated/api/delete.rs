@@ -1,7 +1,6 @@
 //! Deletes, of one object and of a collection.
 
-use std::sync::Arc;
-
+use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::admission::Operation;
@@ -10,13 +9,14 @@ use super::{Exchange, Result, convert, invalid_option, is_dry_run};
 use crate::simulated::model::failure::{self, Cause, Failure};
 use crate::simulated::model::json::Json;
 use crate::simulated::model::request::Form;
+use crate::simulated::model::shared::Shared;
 use crate::simulated::state::deletion::{Deletion, Options, Propagation};
 use crate::simulated::state::kind::NAMESPACES;
 
 const IMMORTAL_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
 
 impl Exchange<'_> {
-    pub(super) fn delete(&mut self) -> Result<Value> {
+    pub(super) fn delete(&mut self) -> Result<Shared> {
         let sent = self.sent_options()?;
         let options = self.options(&sent)?;
         if self.kind.is(NAMESPACES) && IMMORTAL_NAMESPACES.contains(&&*self.target.name) {
@@ -28,27 +28,28 @@ impl Exchange<'_> {
         // When it is the delete that drops the last finalizer, the real server loses track of the object.
         let drops_finalizer = deletion.is_final && !deletion.is_changed && !stored.meta("finalizers").is_void();
         if drops_finalizer && self.dry_run {
-            return Ok(self.kind.blank.clone());
+            return Ok(self.kind.blank.clone().into());
         }
         if drops_finalizer && !sent["preconditions"]["resourceVersion"].is_null() {
             return Err(Failure::conflict(&self.kind.resource, &self.target.name, "Precondition failed").into());
         }
         let shows_object = !deletion.is_final || self.kind.returns_deleted();
         let mut answer = if shows_object {
-            Arc::unwrap_or_clone(convert::view(self.kind, &Arc::new(deletion.object.clone()), self.replies)?)
+            convert::view(self.kind, &deletion.object.clone().into(), self.replies)?
         } else {
             let mut details = failure::details(&self.kind.resource, &self.target.name);
             details.set(&["uid"], stored.meta("uid").clone());
             json!({ "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details })
+                .into()
         };
         if let Some(revision) = self.carry_out(deletion).filter(|_| shows_object) {
-            answer.set_meta("resourceVersion", revision.to_string());
+            answer.make_mut().set_meta("resourceVersion", revision.to_string());
         }
         Ok(answer)
     }
 
     /// Answers with the objects as they were.
-    pub(super) fn delete_collection(&mut self, form: Form) -> Result<Value> {
+    pub(super) fn delete_collection(&mut self, form: Form) -> Result<Bytes> {
         if self.kind.is(NAMESPACES) {
             return Err(Failure::method_not_allowed().into());
         }
@@ -66,13 +67,13 @@ impl Exchange<'_> {
             if filter.matches(&object) {
                 self.check_deletable(&stored, &sent)?;
                 deletions.push(Deletion::plan(self.kind, &stored, options, self.now));
-                items.push(Arc::unwrap_or_clone(object));
+                items.push(object);
             }
         }
         for deletion in deletions {
             self.carry_out(deletion);
         }
-        Ok(self.list_of(items, metadata, form))
+        Ok(self.list_of(&items, metadata, form))
     }
 
     pub(super) fn carry_out(&mut self, deletion: Deletion) -> Option<u64> {
@@ -86,7 +87,7 @@ impl Exchange<'_> {
             .try_for_each(|field| self.check_precondition(field, &options["preconditions"][field], stored))
     }
 
-    fn check_deletable(&mut self, stored: &Arc<Value>, options: &Value) -> Result<()> {
+    fn check_deletable(&mut self, stored: &Shared, options: &Value) -> Result<()> {
         self.check_preconditions(stored, options)?;
         let old = convert::view(self.kind, stored, self.replies)?;
         self.mutate(Operation::Delete, Some(&old), &mut Value::Null)?;

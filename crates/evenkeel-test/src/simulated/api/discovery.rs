@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Outcome;
 use crate::simulated::model::failure::Failure;
-use crate::simulated::model::json::Json;
+use crate::simulated::model::json::{self, Json};
 use crate::simulated::model::request::Request;
 use crate::simulated::schema::builtin::TABLE;
 use crate::simulated::state::State;
@@ -49,7 +49,7 @@ pub fn serve(state: &State, request: &Request) -> Result<Outcome, Failure> {
         },
         _ => return Err(unknown()),
     };
-    Ok(document.map_or(PAGE_NOT_FOUND, |document| Outcome::Json(200, document)))
+    Ok(document.map_or(PAGE_NOT_FOUND, |document| Outcome::Json(200, json::encode(&document).into())))
 }
 
 fn version() -> Value {

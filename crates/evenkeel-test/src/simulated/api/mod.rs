@@ -17,13 +17,16 @@ mod write;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde_json::Value;
 
 use self::rbac::Attributes;
+pub use self::validation::UNCHECKED;
 use self::watch::Watch;
 use super::model::failure::{Cause, Failure};
 use super::model::json::Json;
 use super::model::request::{Form, Request, Target};
+use super::model::shared::Shared;
 use super::model::time::Time;
 use super::model::webhook::{Replies, Stop};
 use super::state::kind::Kind;
@@ -33,7 +36,7 @@ use super::state::{State, User};
 type Result<T, E = Stop> = std::result::Result<T, E>;
 
 pub enum Outcome {
-    Json(u16, Value),
+    Json(u16, Bytes),
     Text(u16, &'static str),
     Watch(Box<Watch>),
 }
@@ -152,15 +155,15 @@ impl Exchange<'_> {
             ("update", "" | "status" | "finalize") if named => self.update()?,
             ("patch", "" | "status") if named => self.patch()?,
             ("delete", "") => (200, self.delete()?),
-            ("get" | "update" | "patch", "scale") => (200, self.scale(verb)?),
-            ("create", "eviction") => (201, self.evict()?),
-            ("create", "token") => (201, self.issue_token()?),
+            ("get" | "update" | "patch", "scale") => (200, self.scale(verb)?.into()),
+            ("create", "eviction") => (201, self.evict()?.into()),
+            ("create", "token") => (201, self.issue_token()?.into()),
             (_, "" | "status" | "finalize" | "scale" | "eviction" | "token") => {
                 return Err(Failure::method_not_allowed().into());
             }
             (_, other) => return Err(Failure::not_modelled(format_args!("{}/{other}", self.kind.resource)).into()),
         };
-        Ok(Outcome::Json(code, form.of(object)))
+        Ok(Outcome::Json(code, form.encode(&object)))
     }
 
     fn place(&self) -> Place {
@@ -171,12 +174,12 @@ impl Exchange<'_> {
         Failure::not_found(&self.kind.resource, &self.target.name)
     }
 
-    fn stored(&self) -> Result<Arc<Value>, Failure> {
+    fn stored(&self) -> Result<Shared, Failure> {
         self.state.store.get(&self.place()).cloned().ok_or_else(|| self.not_found())
     }
 
     /// The object that the request names, in the request's version.
-    fn live(&self) -> Result<Option<Arc<Value>>> {
+    fn live(&self) -> Result<Option<Shared>> {
         self.state.store.get(&self.place()).map(|stored| convert::view(self.kind, stored, self.replies)).transpose()
     }
 

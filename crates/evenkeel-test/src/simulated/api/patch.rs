@@ -6,7 +6,7 @@ use super::{Exchange, Result, invalid_option};
 use crate::simulated::model::failure::{Cause, Failure};
 use crate::simulated::model::json::{self, Json};
 use crate::simulated::model::request::unsupported_media_type;
-
+use crate::simulated::model::shared::Shared;
 use crate::simulated::schema::{Path, Schema, strategic, validate};
 
 pub(super) const APPLY: &str = "application/apply-patch+yaml";
@@ -19,7 +19,7 @@ const MOST_GROWTH: usize = 3 << 20;
 const DEEPEST: usize = 120;
 
 impl Exchange<'_> {
-    pub(super) fn patch(&mut self) -> Result<(u16, Value)> {
+    pub(super) fn patch(&mut self) -> Result<(u16, Shared)> {
         if self.request.content_type == APPLY {
             return self.apply();
         }
@@ -56,7 +56,7 @@ impl Exchange<'_> {
         Ok(new)
     }
 
-    fn apply(&mut self) -> Result<(u16, Value)> {
+    fn apply(&mut self) -> Result<(u16, Shared)> {
         let kind = self.kind;
         if self.request.param("fieldManager").is_empty() {
             return Err(invalid_option(Cause::required("fieldManager")).into());
@@ -67,7 +67,7 @@ impl Exchange<'_> {
         }
         let applied = self.applied()?;
         let old = live.as_deref().unwrap_or(&kind.blank);
-        let mut new = self.as_author(|author| author.apply(old, &kind.blank, &applied, self.request.flag("force")))?;
+        let mut new = self.as_author(|author| author.apply(old, &kind.blank, applied, self.request.flag("force")))?;
 
         let has_void = ["labels", "annotations", "finalizers", "ownerReferences"]
             .iter()

@@ -8,6 +8,7 @@ use super::{Exchange, Result};
 use crate::simulated::model::failure::Failure;
 use crate::simulated::model::json::Json;
 use crate::simulated::model::request::{Request, Target};
+use crate::simulated::model::shared::Shared;
 use crate::simulated::model::{selector, time};
 use crate::simulated::state::kind::NAMESPACES;
 use crate::simulated::state::store::Place;
@@ -88,7 +89,8 @@ fn binds(binding: &Value, user: &User) -> bool {
             "Group" => user.groups.iter().any(|group| group == name),
             _ => {
                 let namespace = subject["namespace"].as_str().unwrap_or(binding.meta("namespace").text());
-                user.name == format!("system:serviceaccount:{namespace}:{name}")
+                let account = user.name.strip_prefix("system:serviceaccount:");
+                account.and_then(|account| account.strip_prefix(namespace)?.strip_prefix(':')) == Some(name)
             }
         }
     })
@@ -115,8 +117,8 @@ impl<'a> Attributes<'a> {
 
     fn is_allowed_by(&self, rule: &Value) -> bool {
         let covers = |list: &str, wanted: &str| rule[list].has("*") || rule[list].has(wanted);
-        covers("verbs", self.verb)
-            && covers("apiGroups", self.group)
+        covers("apiGroups", self.group)
+            && covers("verbs", self.verb)
             && (covers("resources", &self.path())
                 || (!self.subresource.is_empty() && rule["resources"].has(&format!("*/{}", self.subresource))))
             && (rule["resourceNames"].is_void() || rule["resourceNames"].has(&self.name))
@@ -139,15 +141,15 @@ impl Exchange<'_> {
         authorize(self.state, self.user, &Attributes::of(self.request, self.target, verb))
     }
 
-    pub(super) fn review_self(&self) -> Result<(u16, Value)> {
+    pub(super) fn review_self(&self) -> Result<(u16, Shared)> {
         self.request.object()?;
         let mut review = self.kind.blank.clone();
         review.set_meta("creationTimestamp", time::format(self.now));
         review.set(&["status", "userInfo"], json!({ "username": self.user.name, "groups": self.user.groups }));
-        Ok((201, review))
+        Ok((201, review.into()))
     }
 
-    pub(super) fn review_access(&self) -> Result<(u16, Value)> {
+    pub(super) fn review_access(&self) -> Result<(u16, Shared)> {
         let mut review = self.request.object()?;
         let (spec, asked) = (&review["spec"], &review["spec"]["resourceAttributes"]);
         if asked.is_null() {
@@ -169,6 +171,6 @@ impl Exchange<'_> {
         review.set(&["status", "reason"], reason.filter(|reason| !reason.is_empty()));
         review.copy_from(&self.kind.blank, &["apiVersion"]);
         review.copy_from(&self.kind.blank, &["kind"]);
-        Ok((201, review))
+        Ok((201, review.into()))
     }
 }

@@ -1,15 +1,17 @@
 //! Gets and lists.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::filter::Filter;
 use super::{Exchange, Result, convert, invalid_option};
 use crate::simulated::model::failure::{Cause, Failure};
-use crate::simulated::model::json::Json;
+use crate::simulated::model::json::{self, Json};
 use crate::simulated::model::request::Form;
+use crate::simulated::model::shared::Shared;
 
 /// Where a list starts.
 struct Cursor {
@@ -18,19 +20,23 @@ struct Cursor {
 }
 
 impl Exchange<'_> {
-    pub(super) fn get(&self) -> Result<Value> {
+    pub(super) fn get(&self) -> Result<Shared> {
+        if self.kind.comes_with(&self.target.namespace, &self.target.name) && self.stored().is_err() {
+            let (resource, name) = (&self.kind.resource, &self.target.name);
+            return Err(Failure::not_modelled(format_args!("{name}, one of a real server's own {resource}")).into());
+        }
         let stored = match self.version()? {
             None => self.stored()?,
             Some(version) => {
                 let (kind, revision) = (self.kind, self.cached_since(version)?);
                 let objects = self.state.store.list_at(kind.storage(), &self.target.namespace, revision);
-                Arc::clone(objects.get(&*self.place().key).ok_or_else(|| self.not_found())?)
+                Shared::clone(objects.get(&*self.place().key).ok_or_else(|| self.not_found())?)
             }
         };
-        Ok(Arc::unwrap_or_clone(convert::view(self.kind, &stored, self.replies)?))
+        convert::view(self.kind, &stored, self.replies)
     }
 
-    pub(super) fn list(&self, form: Form) -> Result<Value> {
+    pub(super) fn list(&self, form: Form) -> Result<Bytes> {
         let filter = Filter::new(self.kind, self.request)?;
         // The watch cache answers for version 0, and knows nothing of pages.
         let limit =
@@ -41,7 +47,7 @@ impl Exchange<'_> {
         let mut metadata = json!({ "resourceVersion": cursor.revision.to_string() });
         let mut items = Vec::new();
         for (index, object) in objects.into_iter().enumerate().filter(|(_, object)| filter.matches(object)) {
-            items.push(Arc::unwrap_or_clone(object));
+            items.push(object);
             let remaining = keys.len() - index - 1;
             if limit.is_some_and(|limit| items.len() as i64 == limit) && remaining > 0 {
                 metadata.set(&["continue"], Cursor { after: keys[index].into(), ..cursor }.encode());
@@ -51,11 +57,11 @@ impl Exchange<'_> {
                 break;
             }
         }
-        Ok(self.list_of(items, metadata, form))
+        Ok(self.list_of(&items, metadata, form))
     }
 
     /// The objects after the cursor, in the request's version, and their keys.
-    fn snapshot(&self, cursor: &Cursor) -> Result<(Vec<&str>, Vec<Arc<Value>>)> {
+    fn snapshot(&self, cursor: &Cursor) -> Result<(Vec<&str>, Vec<Shared>)> {
         let stored = self.state.store.list_at(self.kind.storage(), &self.target.namespace, cursor.revision);
         let rest = stored.into_iter().filter(|(key, _)| *key > cursor.after.as_str());
         let (keys, mut objects): (Vec<_>, Vec<_>) = rest.map(|(key, object)| (key, object.clone())).unzip();
@@ -63,31 +69,32 @@ impl Exchange<'_> {
         Ok((keys, objects))
     }
 
-    pub(super) fn list_of(&self, mut items: Vec<Value>, metadata: Value, form: Form) -> Value {
-        let mut list = match (form, self.kind.definition()) {
-            (Form::Metadata, _) => json!({ "apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadataList" }),
+    pub(super) fn list_of(&self, items: &[Shared], mut metadata: Value, form: Form) -> Bytes {
+        let (api_version, kind) = match (form, self.kind.definition()) {
+            (Form::Metadata, _) => (json!("meta.k8s.io/v1"), json!("PartialObjectMetadataList")),
             (Form::Whole, Some(definition)) => {
-                json!({ "apiVersion": self.kind.api_version, "kind": definition.spec["names"]["listKind"] })
+                (json!(self.kind.api_version), definition.spec["names"]["listKind"].clone())
             }
-            (Form::Whole, None) => {
-                // A real server would answer in protobuf, where an item has the same bytes as the object's event.
-                let stands_for_protobuf = self.request.accept.contains("protobuf");
-                for item in items.iter_mut().filter(|_| !stands_for_protobuf) {
-                    item.remove(&["apiVersion"]);
-                    item.remove(&["kind"]);
-                }
-                json!({ "apiVersion": self.kind.api_version, "kind": format!("{}List", self.kind.name) })
-            }
+            (Form::Whole, None) => (json!(self.kind.api_version), json!(format!("{}List", self.kind.name))),
         };
-        list.set(&["metadata"], metadata);
-        if form == Form::Whole && self.kind.custom.is_some() && list.meta("continue").is_null() {
-            list.set_meta("continue", "");
+        if form == Form::Whole && self.kind.custom.is_some() && metadata["continue"].is_null() {
+            metadata.set(&["continue"], "");
         }
-        list.set(&["items"], items.into_iter().map(|item| form.of(item)).collect::<Value>());
-        if form == Form::Metadata && list["items"].is_void() {
-            list["items"] = Value::Null;
-        }
-        list
+        // A real server would answer in protobuf, where an item has the same bytes as the object's event.
+        let stands_for_protobuf = self.request.accept.contains("protobuf");
+        let omits_types = form == Form::Whole && self.kind.custom.is_none() && !stands_for_protobuf;
+        let encode = |item: &Shared| {
+            if !omits_types {
+                return form.encode(item);
+            }
+            let fields = item.entries().filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "kind"));
+            json::encode(&fields.collect::<BTreeMap<_, _>>()).into()
+        };
+        let items = items.iter().map(encode).collect::<Vec<_>>().join(&b',');
+        let (open, close) = if form == Form::Metadata && items.is_empty() { ("null", "") } else { ("[", "]") };
+        let head = format!(r#"{{"apiVersion":{api_version},"items":{open}"#);
+        let tail = format!(r#"{close},"kind":{kind},"metadata":{metadata}}}"#);
+        [head.as_bytes(), &items, tail.as_bytes()].concat().into()
     }
 
     /// The `resourceVersion` of the request.

@@ -1,6 +1,5 @@
 //! The subresources that are objects of another kind: a scale, an eviction and a token.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -106,7 +105,7 @@ impl Exchange<'_> {
         let options = self.options(&eviction["deleteOptions"])?;
         self.mutate(Operation::Create, None, &mut eviction)?;
         self.admit(Operation::Create, None, Some(&eviction))?;
-        let mut pod = Arc::unwrap_or_clone(self.stored()?);
+        let mut pod = Value::clone(&*self.stored()?);
         let budget = self.charge_budget(&pod)?;
         self.check_preconditions(&pod, &eviction["deleteOptions"])?;
         if !self.dry_run {

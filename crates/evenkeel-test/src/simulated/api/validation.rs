@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::simulated::model::failure::Cause;
 use crate::simulated::model::json::Json;
@@ -11,6 +11,8 @@ use crate::simulated::schema::{Path, custom, validate};
 use crate::simulated::state::deletion::{FOREGROUND, ORPHAN, is_terminating};
 use crate::simulated::state::kind::{DEFINITIONS, Kind};
 
+/// How the warning begins about a definition whose objects are checked less than on a real server.
+pub const UNCHECKED: &str = "the simulated cluster does not validate";
 const DEEPEST_PATH: usize = 100;
 const MOST_ANNOTATION_BYTES: usize = 256 << 10;
 
@@ -28,16 +30,11 @@ pub fn check(kind: &Kind, old: Option<&Value>, new: &Value, warnings: &mut Vec<S
     owners(new.meta("ownerReferences").items(), &mut causes);
     finalizers(kind, new.meta("finalizers"), &mut causes);
     if kind.custom.is_some() {
-        // The metadata has had its checks, and may hold twins.
-        let without_metadata = |object: &Value| {
-            let field = |(name, value): (&String, &Value)| {
-                (name.clone(), if name == "metadata" { json!({}) } else { value.clone() })
-            };
-            object.entries().map(field).collect::<Value>()
-        };
-        validate::custom(&kind.schema, &without_metadata(new), old, Path::Root, &mut causes);
+        validate::custom(&kind.schema, new, old, Path::Root, &mut causes);
     } else if kind.is(DEFINITIONS) {
         definition(old, new, &mut causes, warnings);
+    } else if let Some(old) = old {
+        immutable_fields(kind, old, new, &mut causes);
     }
     causes
 }
@@ -54,6 +51,21 @@ fn change(old: &Value, new: &Value, causes: &mut Vec<Cause>) {
         let why = "no new finalizers can be added if the object is being deleted";
         causes.push(Cause::forbidden("metadata.finalizers", why));
     }
+}
+
+/// Those that an operator's children meet most often.
+fn immutable_fields(kind: &Kind, old: &Value, new: &Value, causes: &mut Vec<Cause>) {
+    let paths: &[&[&str]] = match (kind.resource.as_str(), old["immutable"] == true) {
+        ("configmaps", true) => &[&["immutable"], &["data"], &["binaryData"]],
+        ("secrets", true) => &[&["type"], &["immutable"], &["data"]],
+        ("secrets", false) => &[&["type"]],
+        ("deployments.apps" | "replicasets.apps" | "daemonsets.apps" | "statefulsets.apps", _) => {
+            &[&["spec", "selector"]]
+        }
+        _ => return,
+    };
+    let changed = paths.iter().filter(|path| old.at(path) != new.at(path));
+    causes.extend(changed.map(|path| Cause::invalid(path.join("."), "field is immutable")));
 }
 
 fn labels_and_annotations(object: &Value, causes: &mut Vec<Cause>) {
@@ -148,6 +160,6 @@ fn definition(old: Option<&Value>, new: &Value, causes: &mut Vec<Cause>, warning
     if let Some(keyword) =
         versions.iter().find_map(|version| custom::unchecked_keyword(&version["schema"]["openAPIV3Schema"]))
     {
-        warnings.push(format!("the simulated cluster does not validate by {keyword}; use a real cluster to test that"));
+        warnings.push(format!("{UNCHECKED} {plural}.{group} by {keyword}; use a real cluster to test that"));
     }
 }

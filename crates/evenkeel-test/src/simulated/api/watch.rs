@@ -11,8 +11,9 @@ use serde_json::Value;
 use super::filter::Filter;
 use super::{Exchange, Result, convert, invalid_option};
 use crate::simulated::model::failure::{Cause, Failure};
-use crate::simulated::model::json::{self, Json};
+use crate::simulated::model::json::Json;
 use crate::simulated::model::request::Form;
+use crate::simulated::model::shared::Shared;
 use crate::simulated::model::time::Time;
 use crate::simulated::model::webhook::{Call, Replies, Reply, Stop};
 use crate::simulated::state::State;
@@ -41,7 +42,7 @@ pub struct Watch {
 }
 
 enum Opening {
-    Object(Arc<Value>),
+    Object(Shared),
     EndOfObjects,
     Error(Failure),
 }
@@ -118,6 +119,11 @@ impl Watch {
     /// When the next bookmark or the timeout is due.
     pub fn next_timer(&self) -> Time {
         self.next_bookmark.unwrap_or(self.deadline)
+    }
+
+    /// The resource under which its objects are stored.
+    pub(crate) fn resource(&self) -> &str {
+        self.kind.storage()
     }
 
     /// Answers a [`Pulled::Call`].
@@ -202,15 +208,14 @@ impl Watch {
             (None, None) => None,
             (None, Some(new)) => Some(self.object_event("ADDED", &new)),
             (Some(_), Some(new)) => Some(self.object_event("MODIFIED", &new)),
-            (Some(old), None) => {
-                let mut last = Arc::unwrap_or_clone(old);
-                last.set_meta("resourceVersion", change.revision.to_string());
-                Some(self.event("DELETED", last))
+            (Some(mut last), None) => {
+                last.make_mut().set_meta("resourceVersion", change.revision.to_string());
+                Some(self.object_event("DELETED", &last))
             }
         })
     }
 
-    fn selected(&self, stored: Option<&Arc<Value>>) -> Result<Option<Arc<Value>>> {
+    fn selected(&self, stored: Option<&Shared>) -> Result<Option<Shared>> {
         let object = stored.map(|stored| convert::view(&self.kind, stored, &self.replies)).transpose()?;
         Ok(object.filter(|object| self.filter.matches(object)))
     }
@@ -226,17 +231,14 @@ impl Watch {
         bookmark
     }
 
-    fn object_event(&self, what: &str, object: &Value) -> Pulled {
-        if self.form == Form::Whole { line(what, object) } else { self.event(what, object.clone()) }
+    fn object_event(&self, what: &str, object: &Shared) -> Pulled {
+        let object = self.form.encode(object);
+        Pulled::Event([br#"{"type":""#, what.as_bytes(), br#"","object":"#, &object, b"}\n"].concat().into())
     }
 
     fn event(&self, what: &str, object: Value) -> Pulled {
-        line(what, &self.form.of(object))
+        self.object_event(what, &object.into())
     }
-}
-
-fn line(what: &str, object: &Value) -> Pulled {
-    Pulled::Event([br#"{"type":""#, what.as_bytes(), br#"","object":"#, &json::encode(object), b"}\n"].concat().into())
 }
 
 impl fmt::Debug for Watch {

@@ -7,6 +7,7 @@ use super::admission::Operation;
 use super::{Exchange, Result, convert, invalid_option, validation};
 use crate::simulated::model::failure::{Cause, Failure};
 use crate::simulated::model::json::{self, Json};
+use crate::simulated::model::shared::Shared;
 use crate::simulated::model::{names, time};
 use crate::simulated::ownership::{Author, equal_but_for_times};
 use crate::simulated::schema::validate;
@@ -19,7 +20,7 @@ const SYSTEM_FIELDS: [&str; 5] =
     ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
 
 impl Exchange<'_> {
-    pub(super) fn create(&mut self) -> Result<(u16, Value)> {
+    pub(super) fn create(&mut self) -> Result<(u16, Shared)> {
         let mut object = self.request.object()?;
         self.decode(&mut object, Failure::bad_request)?;
         self.check_identity(&mut object)?;
@@ -28,7 +29,7 @@ impl Exchange<'_> {
         self.insert(object)
     }
 
-    pub(super) fn update(&mut self) -> Result<(u16, Value)> {
+    pub(super) fn update(&mut self) -> Result<(u16, Shared)> {
         let mut new = self.request.object()?;
         self.decode(&mut new, Failure::bad_request)?;
         self.check_identity(&mut new)?;
@@ -133,13 +134,13 @@ impl Exchange<'_> {
     }
 
     /// Creates what an update or an apply did not find. The version that it names is ignored.
-    pub(super) fn insert_instead(&mut self, mut object: Value) -> Result<(u16, Value)> {
+    pub(super) fn insert_instead(&mut self, mut object: Value) -> Result<(u16, Shared)> {
         self.authorize_also("create")?;
         SYSTEM_FIELDS.iter().for_each(|field| object.set_meta(field, Value::Null));
         self.insert(object)
     }
 
-    fn insert(&mut self, mut object: Value) -> Result<(u16, Value)> {
+    fn insert(&mut self, mut object: Value) -> Result<(u16, Shared)> {
         self.check_room(object.meta("name").text())?;
         self.mutate(Operation::Create, None, &mut object)?;
         if let (None, Some(prefix)) = (object.meta("name").as_str(), object.meta("generateName").as_str()) {
@@ -160,7 +161,7 @@ impl Exchange<'_> {
     }
 
     /// Puts `new` in the place of `old`. Both are in the request's version.
-    pub(super) fn replace(&mut self, old: &Value, mut new: Value) -> Result<Value> {
+    pub(super) fn replace(&mut self, old: &Value, mut new: Value) -> Result<Shared> {
         // The webhooks of a scale see the Scale, and have had their say.
         let is_reviewed = self.target.subresource != "scale";
         if is_reviewed {
@@ -186,7 +187,7 @@ impl Exchange<'_> {
             if !self.dry_run {
                 self.state.store.remove(&self.kind.place_of(old));
             }
-            return Ok(new);
+            return Ok(new.into());
         }
         self.commit(new)
     }
@@ -214,23 +215,28 @@ impl Exchange<'_> {
     }
 
     /// Stores `object`, and returns it as it is read back.
-    fn commit(&mut self, object: Value) -> Result<Value> {
+    fn commit(&mut self, object: Value) -> Result<Shared> {
         if self.dry_run {
-            return Ok(object);
+            return Ok(object.into());
         }
         let place = self.kind.place_of(&object);
         let stored = convert::for_storage(self.kind, object, self.replies)?;
-        let mut answer = convert::to_version(self.kind, stored.clone(), &self.kind.api_version, self.replies)?;
+        // The last call of a webhook comes before the write.
+        let is_converted = stored["apiVersion"] != self.kind.api_version;
+        let convert = || convert::to_version(self.kind, stored.clone(), &self.kind.api_version, self.replies);
+        let converted = is_converted.then(convert).transpose()?;
         let is_tidy = !self.is_untidy && !self.state.store.untidy.contains(&place);
-        if is_tidy && self.state.store.get(&place).is_some_and(|old| **old == stored) {
-            return Ok(answer);
+        if let Some(same) = self.state.store.get(&place).filter(|old| is_tidy && ***old == stored) {
+            return Ok(converted.map_or_else(|| same.clone(), Shared::from));
         }
         // Few requests are large enough for the object to be worth measuring.
         if self.request.body.len() > 1 << 14 && json::encode(&stored).len() > LARGEST_OBJECT {
             return Err(Failure::unclassified("etcdserver: request is too large").into());
         }
-        answer.set_meta("resourceVersion", self.state.store.put(&place, stored).to_string());
+        let stored = self.state.store.put(&place, stored);
         self.state.store.untidy.extend(self.is_untidy.then_some(place));
-        Ok(answer)
+        let Some(mut answer) = converted else { return Ok(stored) };
+        answer.copy_from(&stored, &["metadata", "resourceVersion"]);
+        Ok(answer.into())
     }
 }

@@ -1,5 +1,6 @@
 //! Reading and changing JSON of any shape. `value[key] = ..` panics on the wrong shape, and these never do.
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 pub trait Json {
@@ -55,14 +56,7 @@ impl Json for Value {
             self.remove(path);
             return;
         }
-        let mut place = self;
-        for field in path {
-            if !place.is_object() {
-                *place = Value::Object(Map::new());
-            }
-            place = &mut place[field];
-        }
-        *place = value;
+        put(self, path, value);
     }
 
     fn set_meta(&mut self, field: &str, value: impl Into<Value>) {
@@ -77,7 +71,10 @@ impl Json for Value {
     }
 
     fn copy_from(&mut self, other: &Value, path: &[&str]) {
-        self.set(path, other.at(path).clone());
+        let theirs = other.at(path);
+        if theirs.is_null() || self.at(path) != theirs {
+            self.set(path, theirs.clone());
+        }
     }
 
     fn is_void(&self) -> bool {
@@ -90,11 +87,26 @@ impl Json for Value {
     }
 }
 
+fn put(place: &mut Value, path: &[&str], value: Value) {
+    match (path, place) {
+        ([], place) => *place = value,
+        ([field, rest @ ..], Value::Object(fields)) => match fields.get_mut(*field) {
+            Some(inner) => put(inner, rest, value),
+            None => put(fields.entry(*field).or_insert(Value::Null), rest, value),
+        },
+        (_, place) => {
+            *place = Value::Object(Map::new());
+            put(place, path, value);
+        }
+    }
+}
+
 /// Whether two objects are equal but for the fields named in `ignored`.
 pub fn equal_but_for(left: &Value, right: &Value, ignored: &[&str]) -> bool {
-    let counts = |field: &String| !ignored.contains(&field.as_str());
-    left.entries().all(|(field, value)| !counts(field) || right.get(field) == Some(value))
-        && right.entries().all(|(field, _)| !counts(field) || left.get(field).is_some())
+    let counts = |(field, _): &(&String, &Value)| !ignored.contains(&field.as_str());
+    let is_there = |(field, value): (&String, &Value)| right.get(field) == Some(value);
+    left.entries().filter(counts).all(is_there)
+        && left.entries().filter(counts).count() == right.entries().filter(counts).count()
 }
 
 /// How many lists and objects lie inside each other.
@@ -106,7 +118,16 @@ pub fn depth(value: &Value) -> usize {
     }
 }
 
-pub fn encode(value: &Value) -> Vec<u8> {
-    // A `Value` has only strings as keys, so this cannot fail.
-    serde_json::to_vec(value).unwrap_or_default()
+/// `value` must be made of `Value`s and strings.
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    // Room for a usual object.
+    let mut bytes = Vec::with_capacity(1000);
+    write(&mut bytes, value);
+    bytes
+}
+
+/// As [`encode`], at the end of `bytes`.
+pub fn write(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    // Its keys are all strings, so this cannot fail.
+    let _ = serde_json::to_writer(bytes, value);
 }

@@ -5,5 +5,6 @@ pub mod json;
 pub mod names;
 pub mod request;
 pub mod selector;
+pub mod shared;
 pub mod time;
 pub mod webhook;

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use http::{Method, header};
 use percent_encoding::percent_decode_str;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::failure::Failure;
-use super::json::{self, Json};
+use super::json;
+use super::shared::Shared;
 
 const LARGEST_BODY: usize = 3 << 20;
 /// `managedFields` nests as deeply as its object, and both must stay within what `serde_json` reads.
@@ -167,20 +168,23 @@ pub fn unsupported_media_type() -> Failure {
 impl Target {
     /// The plural and its group, such as `deployments.apps`.
     pub fn resource(&self) -> String {
-        if self.group.is_empty() { self.plural.clone() } else { format!("{}.{}", self.plural, self.group) }
+        if self.group.is_empty() { self.plural.clone() } else { [&self.plural, ".", &self.group].concat() }
     }
 }
 
 impl Form {
-    /// A `Status` is never cut down.
-    pub fn of(self, mut object: Value) -> Value {
+    /// `object` in this form. A `Status` is never cut down.
+    pub fn encode(self, object: &Shared) -> Bytes {
         if self == Self::Whole || (object["kind"] == "Status" && object["apiVersion"] == "v1") {
-            return object;
+            return object.encoded().clone();
         }
-        let mut partial = json!({ "kind": "PartialObjectMetadata", "apiVersion": "meta.k8s.io/v1" });
-        let metadata = object.remove(&["metadata"]);
-        // A blank custom resource has none.
-        partial.set(&["metadata"], if metadata.is_null() { json!({}) } else { metadata });
-        partial
+        let mut bytes = Vec::from(br#"{"apiVersion":"meta.k8s.io/v1","kind":"PartialObjectMetadata","metadata":"#);
+        match &object["metadata"] {
+            // A blank custom resource has none.
+            Value::Null => bytes.extend(b"{}"),
+            metadata => json::write(&mut bytes, metadata),
+        }
+        bytes.push(b'}');
+        bytes.into()
     }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Versions;
 use super::compare::Difference;
-use super::entry::{Entry, MANAGED_FIELDS, decode, encode, fold_oldest};
+use super::entry::{Entry, MANAGED_FIELDS, decode, encode, equal_but_for_entries, fold_oldest, without_entries};
 use super::merge::{merge, prune};
 use super::set::Set;
 use crate::simulated::model::failure::{Cause, Failure};
@@ -55,17 +55,17 @@ impl Author<'_> {
     }
 
     /// `live` after an apply of `applied`. `blank` is an object of the kind with nothing set.
-    pub fn apply(&self, live: &Value, blank: &Value, applied: &Value, force: bool) -> Result<Value, Stop> {
-        let mut live = live.clone();
-        let mut entries = decode(&live.remove(&MANAGED_FIELDS)).unwrap_or_default();
+    pub fn apply(&self, live: &Value, blank: &Value, applied: Value, force: bool) -> Result<Value, Stop> {
+        let mut entries = decode(live.at(&MANAGED_FIELDS)).unwrap_or_default();
+        let mut new = without_entries(live);
         if entries.is_empty() {
-            self.note_update(&mut entries, self.entry(PIONEER), blank, &live)?;
+            self.note_update(&mut entries, self.entry(PIONEER), blank, &new)?;
         }
-        let mut own = Entry { applied: true, fields: Set::of(self.schema, applied), ..self.entry(self.manager) };
+        let mut own = Entry { applied: true, fields: Set::of(self.schema, &applied), ..self.entry(self.manager) };
         self.ignored.iter().for_each(|path| own.fields.remove_tree(path));
         let before = entries.iter().position(|entry| entry.is(&own)).map(|index| entries.remove(index));
 
-        let mut new = merge(self.schema, &live, applied);
+        merge(self.schema, &mut new, applied);
         if let Some(before) = before.as_ref().filter(|before| gives_up_fields(before, &own)) {
             let mut owned = BTreeMap::<&str, Set>::new();
             for entry in entries.iter().chain([&own]) {
@@ -74,11 +74,16 @@ impl Author<'_> {
             let pruned = prune(self.versions, &new, before, owned)?;
             new = self.versions.convert(&pruned, self.api_version)?.into_owned();
         }
-        let conflicts = self.take_away(&mut entries, &self.difference(&live, &new), &live, &new)?;
-        if !force && !conflicts.is_empty() {
-            return Err(refusal(&conflicts).into());
+        if !entries.is_empty() {
+            // A conversion must not see the entries.
+            let converts = entries.iter().any(|entry| entry.api_version != self.api_version);
+            let old = if converts { &without_entries(live) } else { live };
+            let conflicts = self.take_away(&mut entries, &self.difference(old, &new), old, &new)?;
+            if !force && !conflicts.is_empty() {
+                return Err(refusal(&conflicts).into());
+            }
         }
-        if new == live {
+        if equal_but_for_entries(live, &new) {
             own.time = before.map(|before| before.time).unwrap_or_default();
         }
         drop_unowned(&mut own.fields);
@@ -153,7 +158,7 @@ impl Author<'_> {
 
 /// Most applies repeat the fields of the last, and pruning is the dearest part.
 fn gives_up_fields(before: &Entry, now: &Entry) -> bool {
-    before.api_version != now.api_version || before.fields.intersection(&now.fields) != before.fields
+    before.api_version != now.api_version || !now.fields.includes(&before.fields)
 }
 
 fn refusal(conflicts: &[Cause]) -> Failure {
@@ -164,10 +169,9 @@ fn refusal(conflicts: &[Cause]) -> Failure {
 }
 
 fn drop_unowned(fields: &mut Set) {
-    fields.remove_tree(&["apiVersion"]);
-    fields.remove_tree(&["kind"]);
+    fields.remove_fields(&["apiVersion", "kind"]);
     fields.change_child("f:metadata", |metadata| {
         metadata.member = false;
-        UNOWNED_METADATA.iter().for_each(|name| metadata.remove_tree(&[name]));
+        metadata.remove_fields(&UNOWNED_METADATA);
     });
 }

@@ -104,11 +104,26 @@ pub fn through_scale(object: &mut Value, path: &[&str], is_changed: bool) -> boo
     is_owned
 }
 
+/// A copy of `object` that has no entries, which are often the larger part.
+pub fn without_entries(object: &Value) -> Value {
+    let copy = |(name, value): (&String, &Value)| (name.clone(), value.clone());
+    let field = |(name, value): (&String, &Value)| match value {
+        Value::Object(metadata) if name == "metadata" => {
+            (name.clone(), metadata.iter().filter(|(name, _)| *name != "managedFields").map(copy).collect())
+        }
+        _ => copy((name, value)),
+    };
+    object.entries().map(field).collect()
+}
+
+pub fn equal_but_for_entries(old: &Value, new: &Value) -> bool {
+    equal_but_for(old, new, &["metadata"]) && equal_but_for(&old["metadata"], &new["metadata"], &["managedFields"])
+}
+
 /// Whether two objects differ at most in the times of their entries, which is not worth a write.
 pub fn equal_but_for_times(old: &Value, new: &Value) -> bool {
     let (before, after) = (old.at(&MANAGED_FIELDS).items(), new.at(&MANAGED_FIELDS).items());
-    equal_but_for(old, new, &["metadata"])
-        && equal_but_for(&old["metadata"], &new["metadata"], &["managedFields"])
+    equal_but_for_entries(old, new)
         && before.len() == after.len()
         && before.iter().zip(after).all(|(before, after)| equal_but_for(before, after, &["time"]))
 }

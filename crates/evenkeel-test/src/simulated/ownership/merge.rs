@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::Versions;
 use super::entry::Entry;
@@ -11,27 +11,26 @@ use crate::simulated::model::json::Json;
 use crate::simulated::model::webhook::Stop;
 use crate::simulated::schema::{ANY, List, Schema};
 
-/// `live`, with `applied` laid over it.
-pub fn merge(schema: &Schema, live: &Value, applied: &Value) -> Value {
+/// Lays `applied` over `live`.
+pub fn merge(schema: &Schema, live: &mut Value, applied: Value) {
     if live.is_void() {
-        return applied.clone();
-    }
-    if let Some(list) = schema.granular_list() {
-        return Value::Array(merge_items(list, live.items(), applied.items()));
-    }
-    // A null says nothing about the fields that are there.
-    let says_nothing = applied.is_null();
-    match live.as_object().filter(|_| schema.is_granular_object() && (applied.is_object() || says_nothing)) {
-        Some(live) => {
-            let kept = live.iter().filter(|(name, _)| applied.get(name).is_none());
-            let mut fields: Map<_, _> = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
-            for (name, value) in applied.entries() {
-                let old = live.get(name).unwrap_or(&Value::Null);
-                fields.insert(name.clone(), merge(schema.field(name).unwrap_or(&ANY), old, value));
+        *live = applied;
+    } else if let Some(list) = schema.granular_list() {
+        *live = Value::Array(merge_items(list, live.items(), applied.items()));
+    } else {
+        match (live, applied) {
+            (Value::Object(fields), Value::Object(applied)) if schema.is_granular_object() => {
+                for (name, value) in applied {
+                    match fields.get_mut(&name) {
+                        Some(old) => merge(schema.field(&name).unwrap_or(&ANY), old, value),
+                        None => drop(fields.insert(name, value)),
+                    }
+                }
             }
-            Value::Object(fields)
+            // A null says nothing about the fields that are there.
+            (Value::Object(_), Value::Null) if schema.is_granular_object() => {}
+            (live, applied) => *live = applied,
         }
-        None => applied.clone(),
     }
 }
 
@@ -41,10 +40,12 @@ fn merge_items(list: &List, live: &[Value], applied: &[Value]) -> Vec<Value> {
     let (live_elements, applied_elements) = (elements(live), elements(applied));
     let merged_item = |index: usize| {
         let mut twins = live.iter().zip(&live_elements).filter(|(_, element)| **element == applied_elements[index]);
-        match (twins.next(), twins.next()) {
-            (Some((old, _)), None) => merge(&list.items, old, &applied[index]),
-            _ => applied[index].clone(),
-        }
+        let mut item = match (twins.next(), twins.next()) {
+            (Some((old, _)), None) => old.clone(),
+            _ => Value::Null,
+        };
+        merge(&list.items, &mut item, applied[index].clone());
+        item
     };
     let mut merged = Vec::new();
     let mut next = 0;

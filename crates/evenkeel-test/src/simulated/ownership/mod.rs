@@ -8,5 +8,5 @@ mod set;
 mod versions;
 
 pub use author::Author;
-pub use entry::{equal_but_for_times, through_scale};
+pub use entry::{equal_but_for_times, through_scale, without_entries};
 pub use versions::Versions;

@@ -1,7 +1,5 @@
 //! A set of fields, as `fieldsV1` writes it.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Map, Value};
 
 use crate::simulated::model::json::Json;
@@ -12,11 +10,11 @@ use crate::simulated::schema::{ANY, Schema, Shape};
 pub struct Set {
     /// Whether the path to here is in the set.
     pub member: bool,
-    /// None is empty.
-    children: BTreeMap<String, Set>,
+    /// Sorted by element, and none is empty. Most sets have very few, for which a map costs much more.
+    children: Vec<(String, Set)>,
 }
 
-pub static EMPTY: Set = Set { member: false, children: BTreeMap::new() };
+pub static EMPTY: Set = Set { member: false, children: Vec::new() };
 
 pub fn field_element(name: &str) -> String {
     ["f:", name].concat()
@@ -24,7 +22,7 @@ pub fn field_element(name: &str) -> String {
 
 impl Set {
     pub fn leaf() -> Self {
-        Self { member: true, children: BTreeMap::new() }
+        Self { member: true, children: Vec::new() }
     }
 
     /// The one field at `path`.
@@ -40,7 +38,7 @@ impl Set {
             for item in value.items() {
                 let Some(element) = list.element(item) else { continue };
                 // Twins are owned together, and only as a whole.
-                let is_twin = set.children.contains_key(&element);
+                let is_twin = set.find(&element).is_ok();
                 set.put(
                     element,
                     if is_twin { Self::leaf() } else { Self { member: true, ..Self::of(&list.items, item) } },
@@ -48,8 +46,9 @@ impl Set {
             }
         } else if schema.is_granular_object() && value.is_object() {
             for (name, value) in value.entries() {
-                let mut child = Self::of(schema.field(name).unwrap_or(&ANY), value);
-                child.member |= !schema.declares(name) || (value.is_void() && !value.is_array());
+                let (field, is_declared) = schema.member(name);
+                let mut child = Self::of(field, value);
+                child.member |= !is_declared || (value.is_void() && !value.is_array());
                 set.put(field_element(name), child);
             }
         } else {
@@ -66,35 +65,58 @@ impl Set {
         !self.children.is_empty()
     }
 
+    /// Whether each member of `other` is a member here.
+    pub fn includes(&self, other: &Self) -> bool {
+        (self.member || !other.member)
+            && other.children.iter().all(|(element, theirs)| self.child(element).includes(theirs))
+    }
+
     pub fn child(&self, element: &str) -> &Self {
-        self.children.get(element).unwrap_or(&EMPTY)
+        self.find(element).map_or(&EMPTY, |at| &self.children[at].1)
+    }
+
+    /// Where the child is, or would be.
+    fn find(&self, element: &str) -> Result<usize, usize> {
+        match self.children.last() {
+            // Children mostly come in order.
+            Some((last, _)) if last.as_str() < element => Err(self.children.len()),
+            _ => self.children.binary_search_by(|(other, _)| other.as_str().cmp(element)),
+        }
     }
 
     pub fn put(&mut self, element: String, child: Self) {
-        if !child.is_empty() {
-            self.children.insert(element, child);
+        match self.find(&element) {
+            _ if child.is_empty() => {}
+            Ok(at) => self.children[at].1 = child,
+            Err(at) => self.children.insert(at, (element, child)),
         }
     }
 
     pub fn add(&mut self, other: &Self) {
         self.member |= other.member;
         for (element, child) in &other.children {
-            self.children.entry(element.clone()).or_default().add(child);
+            match self.find(element) {
+                Ok(at) => self.children[at].1.add(child),
+                Err(at) => self.children.insert(at, (element.clone(), child.clone())),
+            }
         }
     }
 
     pub fn subtract(&mut self, other: &Self) {
         self.member &= !other.member;
-        for (element, theirs) in &other.children {
-            self.change_child(element, |child| child.subtract(theirs));
+        if other.has_children() {
+            self.children.retain_mut(|(element, child)| {
+                child.subtract(other.child(element));
+                !child.is_empty()
+            });
         }
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
         let mut common = Self { member: self.member && other.member, ..Self::default() };
         for (element, child) in &self.children {
-            if let Some(theirs) = other.children.get(element) {
-                common.put(element.clone(), child.intersection(theirs));
+            if let Ok(at) = other.find(element) {
+                common.put(element.clone(), child.intersection(&other.children[at].1));
             }
         }
         common
@@ -108,11 +130,16 @@ impl Set {
         }
     }
 
+    /// Removes the fields with these names, and all below them.
+    pub fn remove_fields(&mut self, names: &[&str]) {
+        self.children.retain(|(element, _)| element.strip_prefix("f:").is_none_or(|name| !names.contains(&name)));
+    }
+
     pub fn change_child(&mut self, element: &str, change: impl FnOnce(&mut Self)) {
-        if let Some(child) = self.children.get_mut(element) {
-            change(child);
-            if child.is_empty() {
-                self.children.remove(element);
+        if let Ok(at) = self.find(element) {
+            change(&mut self.children[at].1);
+            if self.children[at].1.is_empty() {
+                self.children.remove(at);
             }
         }
     }
@@ -169,12 +196,12 @@ impl Set {
         Some(set)
     }
 
-    pub fn encode(&self) -> Value {
+    pub fn encode(self) -> Value {
         let mut fields = Map::new();
         if self.member && self.has_children() {
             fields.insert(".".into(), Value::Object(Map::new()));
         }
-        fields.extend(self.children.iter().map(|(element, child)| (element.clone(), child.encode())));
+        fields.extend(self.children.into_iter().map(|(element, child)| (element, child.encode())));
         Value::Object(fields)
     }
 }

@@ -9,6 +9,7 @@ pub mod validate;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
+use serde::Serializer;
 use serde_json::Value;
 
 #[derive(Clone, Debug, Default)]
@@ -94,6 +95,15 @@ impl Schema {
         }
     }
 
+    /// The schema of a field, or else of any JSON, and whether it is [declared](Self::declares).
+    pub fn member(&self, name: &str) -> (&Schema, bool) {
+        let Shape::Object(object) = &self.shape else { return (&ANY, false) };
+        object
+            .fields
+            .get(name)
+            .map_or_else(|| (&**object.others.as_ref().unwrap_or(&ANY), false), |field| (field, true))
+    }
+
     /// Whether `name` is a field of its own, and not a key of a map.
     pub fn declares(&self, name: &str) -> bool {
         matches!(&self.shape, Shape::Object(object) if object.fields.contains_key(name))
@@ -152,8 +162,12 @@ impl List {
             Identity::Keys(keys) => {
                 let fields = item.as_object()?;
                 let value = |key: &String| fields.get(key).or_else(|| self.items.field(key)?.default.as_ref());
-                let parts: Vec<_> = keys.iter().filter_map(|key| Some(format!("{key:?}:{}", value(key)?))).collect();
-                (!parts.is_empty()).then(|| format!("k:{{{}}}", parts.join(",")))
+                let mut present = keys.iter().filter_map(|key| Some((key, value(key)?))).peekable();
+                present.peek()?;
+                let mut element = Vec::with_capacity(64);
+                element.extend(b"k:");
+                serde_json::Serializer::new(&mut element).collect_map(present).ok()?;
+                String::from_utf8(element).ok()
             }
         }
     }

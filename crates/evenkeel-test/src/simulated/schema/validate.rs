@@ -10,7 +10,8 @@ use crate::simulated::model::json::Json;
 
 /// Checks a custom resource by its OpenAPI. What is unchanged from `old` passes, as the real server lets it.
 pub fn custom(schema: &Schema, value: &Value, old: Option<&Value>, path: Path, causes: &mut Vec<Cause>) {
-    if old == Some(value) || (value.is_null() && schema.nullable) {
+    let is_root = matches!(path, Path::Root);
+    if (!is_root && old == Some(value)) || (value.is_null() && schema.nullable) {
         return;
     }
     if !schema.shape.admits(value) {
@@ -23,7 +24,8 @@ pub fn custom(schema: &Schema, value: &Value, old: Option<&Value>, path: Path, c
     match (&schema.shape, value) {
         (Shape::Object(_), Value::Object(fields)) => {
             for (name, value) in fields {
-                if let Some(field) = schema.field(name) {
+                // The object's own metadata has had its checks, and may hold twins.
+                if let Some(field) = schema.field(name).filter(|_| !is_root || name != "metadata") {
                     custom(field, value, old.and_then(|old| old.get(name)), Path::Field(&path, name), causes);
                 }
             }

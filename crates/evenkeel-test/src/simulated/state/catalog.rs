@@ -38,7 +38,9 @@ impl Catalog {
 
     /// The kind that an owner reference names.
     pub fn named(&self, api_version: &str, name: &str) -> Option<&Arc<Kind>> {
-        self.served().find(|kind| kind.name == name && kind.api_version == api_version)
+        // An owner is mostly a custom resource.
+        let all = self.custom.values().chain(BUILTIN.values()).flatten();
+        all.filter(|kind| is_served(kind)).find(|kind| kind.name == name && kind.api_version == api_version)
     }
 
     /// The version in which an object of `resource` is stored.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::kind::{DEFINITIONS, Kind, NAMESPACES};
 use super::rules::{add_to_list, next_generation, retain_in_list, set_condition};
-use super::store::{Place, Store};
+use super::store::{Place, Store, revision_of};
 use crate::simulated::model::json::Json;
 use crate::simulated::model::time::{self, Time};
 
@@ -65,7 +65,7 @@ impl Deletion {
     /// Returns the revision of the last change, if there was one.
     pub fn commit(self, store: &mut Store, place: &Place) -> Option<u64> {
         let is_written = self.is_changed || (!self.is_final && store.untidy.contains(place));
-        let changed = is_written.then(|| store.put(place, self.object));
+        let changed = is_written.then(|| revision_of(&store.put(place, self.object)));
         self.is_final.then(|| store.remove(place)).or(changed)
     }
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::kind::{DEFINITIONS, Kind, NAMESPACES};
 use crate::simulated::model::json::{Json, equal_but_for};
 use crate::simulated::model::names;
+use crate::simulated::ownership::without_entries;
 use crate::simulated::schema::conform;
 
 impl Kind {
@@ -70,6 +71,18 @@ impl Kind {
 
     pub fn orphans_by_default(&self) -> bool {
         self.is("jobs.batch") || self.is("replicationcontrollers")
+    }
+
+    /// Whether a real server makes this object for itself. This one does not, and must not say that there is none.
+    pub fn comes_with(&self, namespace: &str, name: &str) -> bool {
+        match self.resource.as_str() {
+            "services" | "endpoints" | "endpointslices.discovery.k8s.io" => {
+                (namespace, name) == ("default", "kubernetes")
+            }
+            "clusterroles.rbac.authorization.k8s.io" => matches!(name, "cluster-admin" | "admin" | "edit" | "view"),
+            "priorityclasses.scheduling.k8s.io" => matches!(name, "system-cluster-critical" | "system-node-critical"),
+            _ => false,
+        }
     }
 
     pub fn allows_name(&self, name: &str) -> bool {
@@ -147,13 +160,13 @@ impl Kind {
         }
         match subresource {
             "status" if self.custom.is_some() || self.is(DEFINITIONS) => {
-                let sent = std::mem::replace(new, old.clone());
+                let mut sent = std::mem::replace(new, without_entries(old));
                 new.remove(&["status"]);
                 // An apply can leave a null, which must reach validation.
-                if let (Some(fields), Some(status)) = (new.as_object_mut(), sent.get("status")) {
-                    fields.insert("status".into(), status.clone());
+                if let (Some(fields), Some(status)) = (new.as_object_mut(), sent.get_mut("status")) {
+                    fields.insert("status".into(), status.take());
                 }
-                new.copy_from(&sent, &["metadata", "managedFields"]);
+                new.set_meta("managedFields", sent.remove(&["metadata", "managedFields"]));
             }
             "status" => self.ignored(subresource).iter().for_each(|path| new.copy_from(old, path)),
             "finalize" => new.copy_from(old, &["status"]),

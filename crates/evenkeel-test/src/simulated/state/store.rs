@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::simulated::model::json::Json;
+use crate::simulated::model::shared::Shared;
 
 /// How many changes of one resource are kept.
 const HISTORY: usize = 1000;
@@ -19,18 +20,17 @@ pub struct Place {
     pub key: String,
 }
 
-#[derive(Clone)]
 pub struct Change {
     pub revision: u64,
     pub place: Place,
-    pub old: Option<Arc<Value>>,
-    pub new: Option<Arc<Value>>,
+    pub old: Option<Shared>,
+    pub new: Option<Shared>,
 }
 
 #[derive(Clone, Default)]
 struct Collection {
-    objects: BTreeMap<String, Arc<Value>>,
-    history: VecDeque<Change>,
+    objects: BTreeMap<String, Shared>,
+    history: VecDeque<Arc<Change>>,
     /// The revision of the newest change that has left the history.
     forgotten: u64,
 }
@@ -46,18 +46,19 @@ pub struct Store {
     /// empty labels. A write to or from such an object is a change, even if no reader can see one.
     pub untidy: BTreeSet<Place>,
     /// The changes that the controllers have yet to see.
-    pub news: VecDeque<Change>,
+    pub news: VecDeque<Arc<Change>>,
 }
 
 impl Place {
     pub fn new(resource: &str, namespace: &str, name: &str) -> Self {
-        Self { resource: resource.into(), key: prefix(namespace) + name }
+        let key = if namespace.is_empty() { name.into() } else { [namespace, "/", name].concat() };
+        Self { resource: resource.into(), key }
     }
 }
 
 /// What the keys in `namespace` start with.
 pub fn prefix(namespace: &str) -> String {
-    if namespace.is_empty() { String::new() } else { format!("{namespace}/") }
+    if namespace.is_empty() { String::new() } else { [namespace, "/"].concat() }
 }
 
 pub fn revision_of(object: &Value) -> u64 {
@@ -69,12 +70,12 @@ impl Store {
         self.revision
     }
 
-    pub fn get(&self, place: &Place) -> Option<&Arc<Value>> {
+    pub fn get(&self, place: &Place) -> Option<&Shared> {
         self.collections.get(&place.resource)?.objects.get(&place.key)
     }
 
     /// The objects in `namespace`, or with an empty one in all, by key.
-    pub fn list(&self, resource: &str, namespace: &str) -> impl Iterator<Item = (&String, &Arc<Value>)> {
+    pub fn list(&self, resource: &str, namespace: &str) -> impl Iterator<Item = (&String, &Shared)> {
         let prefix = prefix(namespace);
         let from = (Bound::Included(prefix.as_str()), Bound::Unbounded);
         let objects = self.collections.get(resource).map(|collection| collection.objects.range::<str, _>(from));
@@ -82,7 +83,7 @@ impl Store {
     }
 
     /// As [`list`](Self::list), at a revision that is no older than [`oldest`](Self::oldest).
-    pub fn list_at(&self, resource: &str, namespace: &str, revision: u64) -> BTreeMap<&str, &Arc<Value>> {
+    pub fn list_at(&self, resource: &str, namespace: &str, revision: u64) -> BTreeMap<&str, &Shared> {
         let mut objects: BTreeMap<_, _> =
             self.list(resource, namespace).map(|(key, object)| (&**key, object)).collect();
         let prefix = prefix(namespace);
@@ -113,6 +114,12 @@ impl Store {
         history
             .into_iter()
             .flat_map(move |history| history.range(history.partition_point(|old| old.revision <= after)..))
+            .map(Arc::as_ref)
+    }
+
+    /// The revision of the last change of `resource`.
+    pub fn newest(&self, resource: &str) -> u64 {
+        self.collections.get(resource).and_then(|collection| collection.history.back()).map_or(0, |last| last.revision)
     }
 
     /// The oldest revision after which every change of `resource` is known.
@@ -130,17 +137,19 @@ impl Store {
         self.compacted = self.revision;
     }
 
-    /// Stores `object` under a new revision, which it returns.
-    pub fn put(&mut self, place: &Place, mut object: Value) -> u64 {
+    /// Stores `object` under a new revision, and returns it as it is stored.
+    pub fn put(&mut self, place: &Place, mut object: Value) -> Shared {
         object.set_meta("resourceVersion", (self.revision + 1).to_string());
-        self.change(place, Some(Arc::new(object)))
+        let object = Shared::from(object);
+        self.change(place, Some(object.clone()));
+        object
     }
 
     pub fn remove(&mut self, place: &Place) -> u64 {
         self.change(place, None)
     }
 
-    fn change(&mut self, place: &Place, new: Option<Arc<Value>>) -> u64 {
+    fn change(&mut self, place: &Place, new: Option<Shared>) -> u64 {
         self.revision += 1;
         self.untidy.remove(place);
         let collection = self.collections.entry(place.resource.clone()).or_default();
@@ -148,15 +157,17 @@ impl Store {
             Some(new) => collection.objects.insert(place.key.clone(), new.clone()),
             None => collection.objects.remove(&place.key),
         };
-        for uid in old.iter().flat_map(|old| owner_uids(old)) {
+        let [before, after] = [&old, &new].map(|object| object.as_ref().map_or(&[][..], |object| owners(object)));
+        let (before, after) = if before == after { (&[][..], &[][..]) } else { (before, after) };
+        for uid in before.iter().map(|owner| owner["uid"].text()) {
             if self.dependents.get_mut(uid).is_some_and(|places| places.remove(place) && places.is_empty()) {
                 self.dependents.remove(uid);
             }
         }
-        for uid in new.iter().flat_map(|new| owner_uids(new)) {
+        for uid in after.iter().map(|owner| owner["uid"].text()) {
             self.dependents.entry(uid.into()).or_default().insert(place.clone());
         }
-        let change = Change { revision: self.revision, place: place.clone(), old, new };
+        let change = Arc::new(Change { revision: self.revision, place: place.clone(), old, new });
         collection.history.push_back(change.clone());
         if collection.history.len() > HISTORY {
             collection.forgotten = collection.history.pop_front().map_or(0, |oldest| oldest.revision);
@@ -166,6 +177,6 @@ impl Store {
     }
 }
 
-fn owner_uids(object: &Value) -> impl Iterator<Item = &str> {
-    object.meta("ownerReferences").items().iter().map(|owner| owner["uid"].text())
+fn owners(object: &Value) -> &[Value] {
+    object.meta("ownerReferences").items()
 }

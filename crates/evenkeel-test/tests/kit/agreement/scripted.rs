@@ -384,3 +384,33 @@ async fn a_dry_delete_that_drops_the_last_finalizer_gives_empty_metadata() {
     let dry = remove(json!({ "propagationPolicy": "Background", "dryRun": ["All"] }));
     assert_eq!(twins.expect(200, dry.metadata_only("")).await["metadata"], json!({}));
 }
+
+#[tokio::test]
+async fn sealed_data_the_type_of_a_secret_and_a_selector_cannot_be_changed() {
+    let mut twins = twins().await;
+    let namespace = twins.namespace.clone();
+    let change = |path: &str, patch| Request::patch(format!("{path}/a"), MERGE, patch);
+    for plural in ["configmaps", "secrets"] {
+        let path = format!("/api/v1/namespaces/{namespace}/{plural}");
+        twins.expect(201, Request::post(&path, named("a"))).await;
+        if plural == "secrets" {
+            twins.expect(422, change(&path, json!({ "type": "example.com/other" }))).await;
+        }
+        twins.expect(200, change(&path, json!({ "data": { "a": "eA==" }, "immutable": true }))).await;
+        twins.expect(422, change(&path, json!({ "data": { "a": "eQ==" } }))).await;
+        twins.expect(422, change(&path, json!({ "immutable": false }))).await;
+        twins.expect(200, change(&path, json!({ "metadata": { "labels": { "a": "b" } } }))).await;
+    }
+
+    let labels = |app| json!({ "app": app });
+    let spec = |app| {
+        let pod = json!({ "containers": [{ "name": "a", "image": "a" }] });
+        let template = json!({ "metadata": { "labels": labels(app) }, "spec": pod });
+        json!({ "metadata": { "name": "a" }, "spec": { "selector": { "matchLabels": labels(app) }, "template": template } })
+    };
+    for plural in ["deployments", "replicasets", "daemonsets", "statefulsets"] {
+        let path = format!("/apis/apps/v1/namespaces/{namespace}/{plural}");
+        twins.unchecked(&Request::post(&path, spec("x"))).await;
+        twins.expect(422, change(&path, spec("y"))).await;
+    }
+}

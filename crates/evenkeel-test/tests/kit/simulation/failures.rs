@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use evenkeel::Client;
 use evenkeel_test::{Cluster, Proxy, eventually, simulate};
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
 use kube::Api;
 
 use super::copier::operator;
@@ -60,6 +60,14 @@ fn a_swallowed_request_that_is_not_modelled_fails_the_test_even_after_its_cluste
     for part in ["does not model", "log", "real cluster", "EVENKEEL_SEED="] {
         assert!(message.contains(part), "{message}");
     }
+}
+
+#[test]
+#[should_panic(expected = "does not model kubernetes, one of a real server's own services")]
+fn an_object_that_every_real_cluster_has_is_not_said_to_be_missing() {
+    simulate(async |cluster| {
+        let _ = Api::<Service>::default_namespaced(cluster.client().unwrap()).get_opt("kubernetes").await;
+    });
 }
 
 #[test]

@@ -10,6 +10,20 @@ use futures_util::future::join_all;
 use super::copier::{User, operator};
 
 const ROLE: &str = "KIT_SIMULATION_ROLE";
+const RULED: &str = "
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: passes.example.com}
+spec:
+  group: example.com
+  scope: Cluster
+  names: {kind: Pass, plural: passes}
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    schema: {openAPIV3Schema: {type: object, properties: {spec: {type: string, pattern: x}}}}
+";
 
 /// Two replicas lead in turn, through a restart. Gives each request with its time, its answer and its body.
 async fn two_terms(cluster: &Cluster) -> Vec<String> {
@@ -55,6 +69,9 @@ fn child() {
         if role == "trace" {
             two_terms(cluster).await.iter().for_each(|line| println!("\ntrace: {line}"));
             return Ok(());
+        }
+        if role == "rules" {
+            return cluster.load(RULED).await.map_err(|error| error.to_string());
         }
         // It fails for some seeds, in the way that the role names.
         let namespace = cluster.namespace("lot").await.unwrap();
@@ -147,4 +164,11 @@ fn a_variable_that_would_test_nothing_or_another_seed_is_refused() {
             child.errors
         );
     }
+}
+
+#[test]
+fn a_rule_of_a_definition_that_goes_unchecked_is_named_once_for_all_seeds() {
+    let child = run_child("rules", &[("EVENKEEL_SEEDS", "3")]);
+    let notices = child.errors.matches("does not validate passes.example.com by pattern").count();
+    assert!(child.passed && notices == 1, "{}", child.errors);
 }

@@ -113,7 +113,9 @@ async fn a_handler_reads_through_the_client_that_it_is_given_and_fails_without_o
 fn a_conversion_keeps_the_metadata_and_names_the_object_when_it_fails() {
     let mut new: v2::Disk = convert(versions(), disk("a", 2), "v2").unwrap();
     assert_eq!((new.spec.mebibytes, &new.metadata), (2048, &disk("a", 2).metadata));
-    assert_eq!(convert::<_, Value>(versions(), &new, "v1").unwrap(), json!(disk("a", 2)));
+    for version in ["v1", "webhooks.example.com/v1"] {
+        assert_eq!(convert::<_, Value>(versions(), &new, version).unwrap(), json!(disk("a", 2)));
+    }
 
     assert_fails(convert::<_, Value>(versions(), &new, "v3"), "does not know");
     new.spec.mebibytes = 1;

@@ -185,3 +185,23 @@ fn a_standby_takes_over_from_a_leader_whose_proxy_has_gone() {
         user.await_copy("a", "one").await;
     });
 }
+
+#[test]
+fn a_watch_ends_as_soon_as_its_definition_goes() {
+    use futures_util::AsyncReadExt;
+    evenkeel_test::simulate(async |cluster| {
+        cluster.load(super::replay::RULED).await.unwrap();
+        let client = cluster.client().unwrap();
+        let watch = http::Request::get("/apis/example.com/v1/passes?watch=true").body(Vec::new()).unwrap();
+        let mut events = Box::pin(client.request_stream(watch).await.unwrap());
+        let delete = async {
+            cluster.advance(Duration::from_secs(1)).await;
+            let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/passes.example.com";
+            client.request_text(http::Request::delete(path).body(Vec::new()).unwrap()).await.unwrap();
+        };
+        let mut sent = Vec::new();
+        let (end, ()) =
+            tokio::join!(tokio::time::timeout(Duration::from_secs(2), events.read_to_end(&mut sent)), delete);
+        assert_eq!(end.expect("the watch is still open").unwrap(), 0);
+    });
+}

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use super::copier::{User, operator};
 
 const ROLE: &str = "KIT_SIMULATION_ROLE";
-const RULED: &str = "
+pub const RULED: &str = "
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: passes.example.com}

@@ -26,5 +26,7 @@ pub mod recorder;
 
 pub mod election;
 
+pub mod traffic;
+
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

@@ -12,6 +12,7 @@ use crate::{
     model::{Call, Object, Result, upstream::kube},
     wire::config::ConfigSource,
 };
+use evenkeel_core::traffic::Rate;
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 /// Describes a [`Client`].
@@ -56,6 +57,15 @@ impl ClientBuilder {
         self
     }
 
+    /// Sends at most this many requests a second, after a first `burst`, like client-go's `QPS` and `Burst`. The default
+    /// is no limit, which leaves it to the server's priority and fairness. Both numbers must be above 0.
+    ///
+    /// Watches, an operator's Lease and the requests of its webhook handlers are not counted, and never wait.
+    pub fn rate_limit(mut self, per_second: f64, burst: u32) -> Self {
+        self.connecting.rate = Some(Rate { per_second, burst });
+        self
+    }
+
     /// How long [`connect`](Self::connect) retries a cache that cannot sync. The default is 2 minutes.
     pub fn cache_sync_timeout(mut self, limit: Duration) -> Self {
         self.connecting.sync_timeout = limit;
@@ -63,7 +73,7 @@ impl ClientBuilder {
     }
 
     /// Starts the caches, and waits until they have synced. It needs a tokio runtime. Lists and watches are read on one
-    /// thread of the client's own, which a paused tokio clock does not reach.
+    /// thread that all clients share, which a paused tokio clock does not reach.
     ///
     /// A cache that cannot sync is logged at once, and ends in [`NotSynced`](crate::ErrorKind::NotSynced) with the
     /// cause. A client without caches does not contact the server here.

@@ -52,6 +52,7 @@ where
             result
         };
         let unknown = |cause| Error::new(ErrorKind::OutcomeUnknown, format!("a write was cut short: {cause}"));
+        let task = env::on_behalf_of(env::sender(), task);
         env::spawn(task.in_current_span()).await.map_err(|error| unknown(error.to_string()))?.map_err(unknown)?
     })
 }

@@ -11,7 +11,7 @@ use crate::{
         transport::{DEFAULT_TIMEOUT, Transport},
     },
 };
-use evenkeel_core::write::WriteOrder;
+use evenkeel_core::{traffic::Rate, write::WriteOrder};
 use parking_lot::Mutex;
 use std::{
     sync::{Arc, Weak},
@@ -27,11 +27,17 @@ pub(crate) struct Connecting {
     pub source: ConfigSource,
     pub request_timeout: Duration,
     pub sync_timeout: Duration,
+    pub rate: Option<Rate>,
 }
 
 impl Default for Connecting {
     fn default() -> Self {
-        Self { source: ConfigSource::default(), request_timeout: DEFAULT_TIMEOUT, sync_timeout: SYNC_TIMEOUT }
+        Self {
+            source: ConfigSource::default(),
+            request_timeout: DEFAULT_TIMEOUT,
+            sync_timeout: SYNC_TIMEOUT,
+            rate: None,
+        }
     }
 }
 
@@ -64,12 +70,13 @@ fn place(kind: &Kind, namespace: Option<&str>) -> u64 {
 impl Connection {
     pub async fn open(settings: Connecting, telemetry: Telemetry) -> Result<Arc<Self>> {
         env::salt_hashes();
-        let transport = Transport::connect(settings.source, settings.request_timeout, Arc::new(telemetry)).await?;
+        let transport =
+            Transport::connect(settings.source, settings.request_timeout, settings.rate, Arc::new(telemetry)).await?;
         Ok(Arc::new(Self {
             id: ClusterId(env::next_id()),
-            transport: Arc::new(transport),
+            transport,
             sync_timeout: settings.sync_timeout.min(FOREVER),
-            background: Background::start().await?,
+            background: Background::new(),
             runtime: tokio::runtime::Handle::current(),
             schemas: Schemas::default(),
             writes: Mutex::default(),

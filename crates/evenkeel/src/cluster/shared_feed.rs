@@ -29,7 +29,7 @@ impl SharedFeed {
     /// Starts the watch, unless it has been started before.
     pub(super) fn start(&self, background: &Background) {
         if !std::mem::replace(&mut *self.started.lock(), true) {
-            background.runtime.spawn(self.stop.clone().run_until_cancelled_owned(driver::run(self.feed.clone())));
+            background.spawn(self.stop.clone(), driver::run(self.feed.clone()));
         }
     }
 

@@ -70,6 +70,7 @@ metrics! {
     longest_run: Gauge = Gauge::default, "workqueue_longest_running_processor_seconds", "Age of the oldest run under way";
     leader: Gauge = Gauge::default, "leader_election_master_status", "1 while this process holds the Lease";
     requests: Counter = Counter::default, "rest_client_requests", "Requests to the API server";
+    requests_waiting: Gauge = Gauge::default, "evenkeel_requests_waiting", "Requests that wait for their turn to be sent";
     webhook_requests: Counter = Counter::default, "controller_runtime_webhook_requests", "Webhook calls, by HTTP status";
     webhook_latency: Histogram = run_times, "controller_runtime_webhook_latency_seconds", "Length of a webhook call";
     webhook_in_flight: Gauge = Gauge::default, "controller_runtime_webhook_requests_in_flight", "Webhook calls under way";

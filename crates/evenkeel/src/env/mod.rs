@@ -6,6 +6,7 @@ mod background;
 mod happening;
 mod logs;
 pub(crate) mod metrics;
+mod sender;
 mod signal;
 mod telemetry;
 mod world;
@@ -13,6 +14,7 @@ mod world;
 pub(crate) use {
     background::{Background, expect_more, on_background_thread},
     happening::{Act, Happening, Phase},
+    sender::{on_behalf_of, sender},
     signal::{Hearer, Signal},
     telemetry::Telemetry,
     tokio::time::{sleep, timeout},

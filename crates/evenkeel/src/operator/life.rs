@@ -7,6 +7,7 @@ use crate::{
     env::{sleep, timeout},
     model::{Error, ErrorKind, Result, panic::contain_async},
 };
+use evenkeel_core::traffic::Sender;
 use futures_util::future::try_join_all;
 use serde_json::Value;
 use std::{pin::pin, sync::Arc, time::Duration};
@@ -108,7 +109,8 @@ impl Life {
         });
         if let Some(campaign) = self.campaign.take() {
             let campaign = campaign.run(self.process.stop.clone(), parts.resign.clone());
-            parts.election.spawn_on(campaign, &self.process.connection.background.runtime);
+            let background = &self.process.connection.background;
+            parts.election.spawn_on(background.adopt(Sender::Lease, campaign), background.runtime());
         }
         self.supervisor.prepared.cancel();
         parts

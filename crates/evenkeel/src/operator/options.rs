@@ -5,7 +5,7 @@ use crate::{
     model::{Error, Result, backoff::FOREVER, upstream::kube},
     wire::config::ConfigSource,
 };
-use evenkeel_core::election::Timings;
+use evenkeel_core::{election::Timings, traffic::Rate};
 #[cfg(feature = "servers")]
 use std::net::SocketAddr;
 use std::{collections::BTreeSet, fmt, path::PathBuf, time::Duration};
@@ -131,6 +131,11 @@ impl Options {
         Self { connecting: Connecting { request_timeout: limit, ..self.connecting }, ..self }
     }
 
+    /// As [`ClientBuilder::rate_limit`](crate::ClientBuilder::rate_limit), for all of the operator's requests together.
+    pub fn rate_limit(self, per_second: f64, burst: u32) -> Self {
+        Self { connecting: Connecting { rate: Some(Rate { per_second, burst }), ..self.connecting }, ..self }
+    }
+
     /// How long a cache, or another step of start-up, is retried before the operator fails. The default is 2 minutes.
     pub fn cache_sync_timeout(self, limit: Duration) -> Self {
         Self { connecting: Connecting { sync_timeout: limit, ..self.connecting }, ..self }
@@ -152,6 +157,7 @@ impl Options {
         let mut names = self.namespaces.iter().flatten().chain(&self.install_namespace).chain(&self.election_namespace);
         names.try_for_each(|name| check_namespace(name))?;
         self.election_id.as_deref().map_or(Ok(()), check_lease_name)?;
+        self.connecting.rate.map(Rate::check).transpose()?;
         if self.connecting.sync_timeout.is_zero() {
             return Err(Error::config("a cache sync timeout of 0 would never start; give it one such as 2m"));
         }

@@ -23,6 +23,7 @@ use crate::{
         server::{Request, Server},
     },
 };
+use evenkeel_core::traffic::Sender;
 use http::StatusCode;
 use serde_json::Value;
 use std::{collections::BTreeSet, future::ready, net::SocketAddr, sync::Arc, time::Duration};
@@ -62,7 +63,7 @@ impl Servers {
         let files = files.map(|directory| Files::load(directory, &certificate)).transpose()?;
         let probes = {
             // They are served on evenkeel's own thread, so that runs that block do not have the Pod killed.
-            let _background = connection.background.runtime.enter();
+            let _background = serving.addresses.probes.map(|_| connection.background.runtime().enter());
             bind("health-probe", serving.addresses.probes)?
         };
         let webhook_server = bind("webhook", webhook_address)?;
@@ -106,7 +107,9 @@ impl Servers {
             let (probed, certificate) =
                 (process.clone(), self.webhook_server.as_ref().map(|_| self.certificate.clone()));
             let answer = move |request| ready(probe(&request, &probed, certificate.as_deref()));
-            probes.spawn_on(server.serve(None, close_probes.clone(), answer), &process.connection.background.runtime);
+            let (serve, background) =
+                (server.serve(None, close_probes.clone(), answer), &process.connection.background);
+            probes.spawn_on(background.adopt(Sender::Program, serve), background.runtime());
         }
         if let Some(server) = self.webhook_server.take() {
             if let Some(service) = self.registration.service_host() {

@@ -21,6 +21,7 @@ use crate::{
         response::{Response, respond, text},
     },
 };
+use evenkeel_core::traffic::Sender;
 use http::{Request, StatusCode};
 use std::{
     sync::{Arc, OnceLock},
@@ -154,7 +155,7 @@ impl Routes {
 async fn off_the_workers(
     work: impl Future<Output = Result<String, Refusal>> + Send + 'static,
 ) -> Result<String, Refusal> {
-    let outcome = env::spawn_isolated(contain_async(work)).await;
+    let outcome = env::spawn_isolated(env::on_behalf_of(Sender::Webhook, contain_async(work))).await;
     outcome.map_err(|error| failed(error.to_string()))?.map_err(|panic| failed(format!("it panicked: {panic}")))?
 }
 

@@ -14,28 +14,20 @@ use std::{
 };
 use tokio::{io::BufReader, net::TcpStream};
 
-#[derive(Clone, Copy)]
-pub(super) struct SocketOptions {
-    /// In bytes, and at least 1. A read that asks for as much goes straight to the socket.
-    pub buffer: usize,
-    /// The peer is a proxy that forwards plain HTTP, and so needs whole URLs.
-    pub forwarded: bool,
-}
-
 pub(super) struct Socket {
     stream: TokioIo<BufReader<TcpStream>>,
-    forwarded: bool,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, SocketOptions { buffer, forwarded }: SocketOptions) -> Self {
-        Self { stream: TokioIo::new(BufReader::with_capacity(buffer, stream)), forwarded }
+    /// The buffer is in bytes, and at least 1. A read that asks for as much goes straight to the socket.
+    pub fn new(stream: TcpStream, buffer: usize) -> Self {
+        Self { stream: TokioIo::new(BufReader::with_capacity(buffer, stream)) }
     }
 }
 
 impl Connection for Socket {
     fn connected(&self) -> Connected {
-        self.stream.inner().get_ref().connected().proxy(self.forwarded)
+        Connected::new()
     }
 }
 

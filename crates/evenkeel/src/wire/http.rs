@@ -15,7 +15,27 @@ pub struct Unanswered {
     pub may_have_arrived: bool,
 }
 
-/// The way to one API server.
+/// What became of a request that had a connection.
+pub(super) enum Failure {
+    /// The connection was closing or full, and the server is sure not to act on it. Another may take it at once.
+    Unread(String),
+    Unanswered(Unanswered),
+}
+
+impl Failure {
+    pub fn lost(cause: String) -> Self {
+        Self::Unanswered(Unanswered { cause, may_have_arrived: true })
+    }
+
+    /// Puts `route` before the cause.
+    pub fn after(mut self, route: &str) -> Self {
+        let (Self::Unread(cause) | Self::Unanswered(Unanswered { cause, .. })) = &mut self;
+        cause.insert_str(0, route);
+        self
+    }
+}
+
+/// The way to an API server that is not behind a socket.
 pub trait Http: Send + Sync {
     /// Makes one attempt, with no deadline. The URI is a path and a query. The response keeps its extensions.
     fn send(&self, request: http::Request<Bytes>) -> BoxFuture<'static, Result<http::Response<Body>, Unanswered>>;

@@ -2,9 +2,13 @@
 
 use super::{
     http::Body,
-    transport::{Terms, Transport},
+    request::asks_to_watch,
+    transport::{Admission, Terms, Transport, apart},
 };
-use crate::model::{backoff::FOREVER, upstream::kube};
+use crate::{
+    env,
+    model::{backoff::FOREVER, upstream::kube},
+};
 use evenkeel_core::election::Fence;
 use futures_util::{FutureExt, future::BoxFuture};
 use std::sync::Arc;
@@ -35,9 +39,16 @@ fn send(
     let exchange = async move {
         let (head, body) = request.into_parts();
         let request = http::Request::from_parts(head, body.collect_bytes().await?);
-        let action = &format!("{} {}", request.method(), request.uri().path());
-        let terms = Terms { action, fence: fence.as_deref(), timeout: FOREVER };
-        let response = transport.send(request, terms).await.map_err(|miss| miss.error)?;
+        // The caller may keep a body for ever, as of a log, so the request is in flight only until its head.
+        let until_head = async move {
+            let (method, path) = (request.method(), request.uri().path());
+            let is_watch = request.uri().query().is_some_and(asks_to_watch);
+            let pass = transport.admit(Admission { method, path, is_watch, patience: FOREVER }).await?;
+            let action = &format!("{method} {path}");
+            let terms = Terms { action, fence: fence.as_deref(), deadline: env::now() + FOREVER, pass: pass.as_ref() };
+            transport.send(request, terms).await
+        };
+        let response = apart(until_head).await.map_err(|miss| miss.error)?;
         recorded.record("http.status_code", response.status().as_u16());
         Ok(response)
     };

@@ -1,4 +1,4 @@
-//! [`Http`] over hyper: one cluster for good, with credentials that come and go.
+//! The way to one cluster for good, with credentials that come and go.
 //!
 //! Credentials are fetched on a thread that is started for it. So a plugin blocks no runtime, and no request waits for a
 //! task of another runtime, which may be blocked.
@@ -6,14 +6,16 @@
 use super::{
     config::{ConfigSource, Target, tls_provider},
     credentials::{Credentials, now},
-    http::{Body, Http, Unanswered},
-    pool::{Pool, Runtime},
+    dialer::Dialer,
+    http::{Body, Failure, Http},
+    pool::{Pool, Purpose, Seated, addresser},
 };
 use crate::{
     env,
     model::{Error, ErrorKind, Result},
 };
 use bytes::Bytes;
+use evenkeel_core::traffic::Sender;
 use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
@@ -29,9 +31,58 @@ use tokio::sync::oneshot;
 const LONGEST_RENEWAL: Duration = Duration::from_secs(60);
 
 pub(crate) struct Link {
-    pub http: Arc<dyn Http>,
+    way: Way,
     pub host: String,
     pub default_namespace: String,
+}
+
+enum Way {
+    Sockets(Sockets),
+    Substitute(Arc<dyn Http>),
+}
+
+/// A request that waits for nothing more, and of which nothing has left.
+pub(super) enum Ready {
+    Seated(Box<Seated>),
+    Substitute(Arc<dyn Http>, Box<http::Request<Bytes>>),
+}
+
+impl Ready {
+    /// Makes one attempt, with no deadline.
+    pub async fn send(self) -> Result<http::Response<Body>, Failure> {
+        match self {
+            Self::Seated(seated) => seated.send().await,
+            Self::Substitute(http, request) => http.send(*request).await.map_err(Failure::Unanswered),
+        }
+    }
+}
+
+impl Link {
+    pub(super) fn over(http: Arc<dyn Http>, host: &str, default_namespace: &str) -> Self {
+        Self { way: Way::Substitute(http), host: host.into(), default_namespace: default_namespace.into() }
+    }
+
+    /// Waits for credentials and a connection. The URI is a path and a query.
+    pub(super) async fn prepare(&self, request: http::Request<Bytes>) -> Result<Ready, String> {
+        let session = match &self.way {
+            Way::Sockets(sockets) => sockets.session().await?,
+            Way::Substitute(http) => return Ok(Ready::Substitute(http.clone(), Box::new(request))),
+        };
+        let pool = match env::sender() {
+            Sender::Lease => &session.lease,
+            _ if env::on_background_thread() => &session.background,
+            _ => &session.program,
+        };
+        pool.seat(request).await.map(|seated| Ready::Seated(Box::new(seated)))
+    }
+
+    /// Reads the credentials again after a 401. Never changes the cluster.
+    pub(super) async fn renew_credentials(&self) -> Result<(), String> {
+        match &self.way {
+            Way::Sockets(sockets) => sockets.renew_after_refusal().await,
+            Way::Substitute(http) => http.renew_credentials().await,
+        }
+    }
 }
 
 /// Finds the cluster and fetches the credentials. It does not contact the server.
@@ -46,7 +97,7 @@ pub(crate) async fn connect(source: ConfigSource) -> Result<Link> {
         }
         let session = Session::open(target, None).map_err(|fault| refused(format!("{fault}; check the kubeconfig")))?;
         let state = State { session: Arc::new(session), renewal: None };
-        Ok(Link { http: Arc::new(Hyper(Arc::new(Mutex::new(state)))), host, default_namespace })
+        Ok(Link { way: Way::Sockets(Sockets(Arc::new(Mutex::new(state)))), host, default_namespace })
     };
     on_own_thread(open).await.map_err(|fault| Error::new(ErrorKind::TaskFailed, fault))?
 }
@@ -56,8 +107,9 @@ pub(crate) async fn connect(source: ConfigSource) -> Result<Link> {
 struct Session {
     target: Target,
     credentials: Credentials,
-    program: Pool,
-    background: Pool,
+    program: Arc<Pool>,
+    background: Arc<Pool>,
+    lease: Arc<Pool>,
 }
 
 impl Session {
@@ -69,8 +121,14 @@ impl Session {
         }
         let mut config = target.config.clone();
         config.auth_info = credentials.user.clone();
-        let (program, background) = (Pool::new(&config, Runtime::Program)?, Pool::new(&config, Runtime::Background)?);
-        Ok(Self { target, credentials, program, background })
+        let (dialer, of_background) = (Arc::new(Dialer::new(&config)?), addresser(&config)?);
+        Ok(Self {
+            target,
+            credentials,
+            program: Pool::new(Purpose::Program, &dialer, addresser(&config)?),
+            background: Pool::new(Purpose::Background, &dialer, of_background.clone()),
+            lease: Pool::new(Purpose::Lease, &dialer, of_background),
+        })
     }
 
     fn renewed(&self, reason: Reason) -> Result<Self, String> {
@@ -90,7 +148,7 @@ enum Reason {
 
 /// The lock is never held across an await or any I/O.
 #[derive(Clone)]
-struct Hyper(Arc<Mutex<State>>);
+struct Sockets(Arc<Mutex<State>>);
 
 struct State {
     session: Arc<Session>,
@@ -104,7 +162,7 @@ struct Renewal {
     outcome: Shared<BoxFuture<'static, Result<(), String>>>,
 }
 
-impl Hyper {
+impl Sockets {
     /// The session to send with. It waits only for credentials that have run out.
     async fn session(&self) -> Result<Arc<Session>, String> {
         let session = self.0.lock().session.clone();
@@ -148,30 +206,17 @@ impl Hyper {
         }
         Ok(())
     }
-}
 
-impl Http for Hyper {
-    fn send(&self, request: http::Request<Bytes>) -> BoxFuture<'static, Result<http::Response<Body>, Unanswered>> {
-        let this = self.clone();
-        Box::pin(async move {
-            let session = this.session().await.map_err(|cause| Unanswered { cause, may_have_arrived: false })?;
-            let pool = if env::on_background_thread() { &session.background } else { &session.program };
-            pool.send(request).await
-        })
-    }
-
-    fn renew_credentials(&self) -> BoxFuture<'_, Result<(), String>> {
-        Box::pin(async move {
-            loop {
-                let session = self.0.lock().session.clone();
-                let Some(renewal) = self.renew(Reason::Refusal, &session) else { continue };
-                let outcome = renewal.outcome.await;
-                // One for an expiry has not read the kubeconfig.
-                if renewal.reason == Reason::Refusal || outcome.is_err() {
-                    return outcome;
-                }
+    async fn renew_after_refusal(&self) -> Result<(), String> {
+        loop {
+            let session = self.0.lock().session.clone();
+            let Some(renewal) = self.renew(Reason::Refusal, &session) else { continue };
+            let outcome = renewal.outcome.await;
+            // One for an expiry has not read the kubeconfig.
+            if renewal.reason == Reason::Refusal || outcome.is_err() {
+                return outcome;
             }
-        })
+        }
     }
 }
 

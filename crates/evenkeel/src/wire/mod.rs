@@ -4,11 +4,15 @@ mod buffer;
 mod buffered;
 pub(crate) mod config;
 mod credentials;
+mod dialer;
 pub(crate) mod events;
 mod framing;
 #[cfg(test)]
 mod fuzzing;
+mod gate;
 pub(crate) mod http;
+mod http1;
+mod http2;
 pub(crate) mod kube_client;
 pub(crate) mod link;
 #[cfg(feature = "servers")]
@@ -21,6 +25,7 @@ pub(crate) mod pages;
 mod plugin;
 mod pool;
 mod proxy;
+mod pulse;
 pub(crate) mod request;
 #[cfg(feature = "servers")]
 pub(crate) mod response;

@@ -178,6 +178,14 @@ impl Request {
         Some(self.name.as_str()).filter(|name| !name.is_empty())
     }
 
+    pub(super) fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub(super) fn is_watch(&self) -> bool {
+        asks_to_watch(&self.query)
+    }
+
     pub(super) fn method(&self) -> &Method {
         &self.method
     }
@@ -195,6 +203,10 @@ impl Request {
         }
         request.body(body).map_err(|error| Error::invalid(format!("{error}; shorten the selector")).during(self))
     }
+}
+
+pub(super) fn asks_to_watch(query: &str) -> bool {
+    query.split(['?', '&']).any(|param| param == "watch=true")
 }
 
 /// The start of an error message.

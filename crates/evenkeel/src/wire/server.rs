@@ -22,6 +22,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tracing::instrument::WithSubscriber;
 
 /// For the TLS handshake and the first request's headers together.
 const FIRST_REQUEST: Duration = Duration::from_secs(10);
@@ -94,7 +95,7 @@ impl Server {
             };
             let (tls, answer, close) = (tls.clone(), answer.clone(), close.clone());
             let handshakes = handshakes.clone();
-            connections.spawn(async move {
+            let serve = async move {
                 let deadline = env::now() + FIRST_REQUEST;
                 let Some(tls) = tls else { return converse(stream, deadline, &close, &*answer).await };
                 match close.run_until_cancelled(timeout_at(deadline, tls.accept(stream))).await {
@@ -102,7 +103,9 @@ impl Server {
                     Some(Ok(Err(error))) => handshakes.report(&error),
                     _ => {}
                 }
-            });
+            };
+            // The probes' thread has no logs of its own.
+            connections.spawn(serve.with_current_subscriber());
         }
         drop(self.listener);
         let _ = timeout(CLOSING, async { while connections.join_next().await.is_some() {} }).await;

@@ -1,4 +1,4 @@
-use super::{http::Body, request::PROTOBUF};
+use super::{gate::Pass, http::Body, request::PROTOBUF};
 use crate::{
     env,
     model::{Error, ErrorKind, Result, error::chain},
@@ -7,7 +7,7 @@ use bytes::Bytes;
 use evenkeel_core::object::{Encoding, malformed};
 use http::{StatusCode, header};
 use http_body_util::BodyExt;
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 /// A response whose body is still to be read.
 pub(crate) struct Stream {
@@ -17,10 +17,13 @@ pub(crate) struct Stream {
     body: Body,
     /// How long it may be silent.
     timeout: Duration,
+    /// Until the body has ended.
+    pass: Option<Pass>,
+    ahead: VecDeque<Result<Option<Bytes>>>,
 }
 
 impl Stream {
-    pub(super) fn new(response: http::Response<Body>, timeout: Duration) -> Self {
+    pub(super) fn new(response: http::Response<Body>, timeout: Duration, pass: Option<Pass>) -> Self {
         let (head, body) = response.into_parts();
         let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let encoding =
@@ -31,11 +34,32 @@ impl Stream {
             retry_after: header(header::RETRY_AFTER).trim().parse().ok(),
             body,
             timeout,
+            pass,
+            ahead: VecDeque::new(),
         }
     }
 
     /// The next piece of the body, or `None` at its clean end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
+        match self.ahead.pop_front() {
+            Some(chunk) => chunk,
+            None => self.receive().await,
+        }
+    }
+
+    /// Takes in the body, or about `limit` bytes of it. If that was all, the request is no longer in flight.
+    pub(super) async fn read_ahead(&mut self, mut limit: usize) {
+        while limit > 0 {
+            let chunk = self.receive().await;
+            match &chunk {
+                Ok(Some(bytes)) => limit = limit.saturating_sub(bytes.len()),
+                _ => (limit, self.pass) = (0, None),
+            }
+            self.ahead.push_back(chunk);
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Option<Bytes>> {
         loop {
             let Ok(frame) = env::timeout(self.timeout, self.body.frame()).await else {
                 let message = format!("the connection was silent for {:?}; check the network", self.timeout);

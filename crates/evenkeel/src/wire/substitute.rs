@@ -23,7 +23,7 @@ pub(crate) fn substitute(network: Option<Network>) -> Option<Network> {
 
 pub(super) async fn connect(source: ConfigSource) -> Result<Link> {
     if let ConfigSource::InMemory(http) = source {
-        return Ok(Link { http, host: "memory".into(), default_namespace: "default".into() });
+        return Ok(Link::over(http, "memory", "default"));
     }
     match simulated(&source) {
         Some(link) => link,
@@ -36,6 +36,6 @@ fn simulated(source: &ConfigSource) -> Option<Result<Link>> {
     let ConfigSource::Given(config) = source else {
         return Some(Err(Error::config("a simulation reads no kubeconfig; pass its cluster's `config`")));
     };
-    let host = config.cluster_url.host().unwrap_or_default().into();
-    Some(Ok(Link { http: network(config), host, default_namespace: config.default_namespace.clone() }))
+    let host = config.cluster_url.host().unwrap_or_default();
+    Some(Ok(Link::over(network(config), host, &config.default_namespace)))
 }

@@ -3,7 +3,8 @@
 use super::{
     buffer::LARGEST_OBJECT,
     config::ConfigSource,
-    http::{Body, Unanswered},
+    gate::{Gate, Pass},
+    http::{Body, Failure, Unanswered},
     link::Link,
     request::Request,
     status::Refusal,
@@ -21,23 +22,30 @@ use crate::{
 use bytes::Bytes;
 use evenkeel_core::{
     election::Fence,
+    traffic::{Lane, RESENDS, Rate, Sender},
     write::{Reply, Sent},
 };
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, Version};
 use std::{
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 /// Just under a minute, so that a silent connection is replaced within one.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(55);
 const LARGEST_REFUSAL: usize = 8 << 20;
+/// How much of a list that the program reads may arrive before the program does.
+const READ_AHEAD: usize = 4 << 20;
 
 pub(crate) struct Transport {
+    me: Weak<Self>,
     link: Link,
+    gate: Gate,
     /// How often the credentials have been read again.
     renewals: AtomicU64,
     warnings: Warnings,
@@ -61,6 +69,12 @@ pub(super) struct Miss {
     may_have_landed: bool,
 }
 
+impl Miss {
+    fn unsent(error: Error) -> Self {
+        Self { error, may_have_landed: false }
+    }
+}
+
 /// What one request is sent under.
 #[derive(Clone, Copy)]
 pub(super) struct Terms<'a> {
@@ -68,13 +82,31 @@ pub(super) struct Terms<'a> {
     pub action: &'a str,
     pub fence: Option<&'a Fence>,
     /// For the head of the response.
-    pub timeout: Duration,
+    pub deadline: Instant,
+    pub pass: Option<&'a Pass>,
+}
+
+/// What decides how long a request waits for its turn.
+pub(super) struct Admission<'a> {
+    pub method: &'a Method,
+    pub path: &'a str,
+    pub is_watch: bool,
+    /// How long it waits while none of those ahead of it is answered.
+    pub patience: Duration,
 }
 
 impl Transport {
-    pub async fn connect(source: ConfigSource, timeout: Duration, telemetry: Arc<Telemetry>) -> Result<Self> {
+    pub async fn connect(
+        source: ConfigSource,
+        timeout: Duration,
+        rate: Option<Rate>,
+        telemetry: Arc<Telemetry>,
+    ) -> Result<Arc<Self>> {
+        rate.map(Rate::check).transpose()?;
         let (link, timeout) = (substitute::connect(source).await?, timeout.clamp(Duration::from_secs(2), FOREVER));
-        Ok(Self { link, renewals: AtomicU64::new(0), warnings: Warnings::default(), timeout, telemetry })
+        let gate = Gate::new(rate, series(&telemetry.metrics.requests_waiting, &[("host", &link.host)]));
+        let (renewals, warnings) = Default::default();
+        Ok(Arc::new_cyclic(|me| Self { me: me.clone(), link, gate, renewals, warnings, timeout, telemetry }))
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -83,7 +115,25 @@ impl Transport {
 
     /// Makes one attempt, and gives a successful response as it arrives. Retrying is the caller's business.
     pub async fn open(&self, request: &Request) -> Result<Stream> {
-        self.attempt(request, None).await.map_err(|miss| miss.error.during(request))
+        let opened = match self.for_a_read_of_the_program(request) {
+            Some((this, request)) => {
+                apart(async move {
+                    let (mut stream, _) = this.attempt(&request, None).await?;
+                    stream.read_ahead(READ_AHEAD).await;
+                    Ok(stream)
+                })
+                .await
+            }
+            // In a box, so that a watch does not keep the room for as long as it lasts.
+            None => Box::pin(self.attempt(request, None)).await.map(|(stream, _)| stream),
+        };
+        opened.map_err(|miss| miss.error.during(request))
+    }
+
+    /// What it takes to make the request [`apart`], if it is one whose caller may leave it unpolled.
+    fn for_a_read_of_the_program(&self, request: &Request) -> Option<(Arc<Self>, Box<Request>)> {
+        let is_one = env::sender() == Sender::Program && request.method().is_safe();
+        self.me.upgrade().filter(|_| is_one).map(|this| (this, Box::new(request.clone())))
     }
 
     /// Reads a whole response, with retries.
@@ -95,10 +145,13 @@ impl Transport {
     pub async fn call(&self, request: &Request, repeat: Repeat, fence: Option<&Fence>) -> Sent {
         let (mut lost, mut retries) = (false, Retries::new(self.timeout));
         let error = loop {
-            let miss = match env::timeout(self.timeout, self.exchange(request, fence)).await {
-                Ok(Ok(reply)) => return Sent { result: Ok(reply), lost },
-                Ok(Err(miss)) => miss,
-                Err(_) => self.silence(),
+            let outcome = match self.for_a_read_of_the_program(request) {
+                Some((this, request)) => apart(async move { this.exchange(&request, None).await }).await,
+                None => self.exchange(request, fence).await,
+            };
+            let miss = match outcome {
+                Ok(reply) => return Sent { result: Ok(reply), lost },
+                Err(miss) => miss,
             };
             lost |= miss.may_have_landed && request.method() != Method::GET;
             let may_repeat = match repeat {
@@ -122,23 +175,41 @@ impl Transport {
     }
 
     async fn exchange(&self, request: &Request, fence: Option<&Fence>) -> Result<Reply, Miss> {
-        let mut stream = self.attempt(request, fence).await?;
-        let body = stream.collect(LARGEST_OBJECT).await.map_err(|error| Miss { error, may_have_landed: true })?;
+        let (mut stream, deadline) = self.attempt(request, fence).await?;
+        let body = env::timeout_at(deadline, stream.collect(LARGEST_OBJECT)).await.map_err(|_| self.silence(true))?;
+        let body = body.map_err(|error| Miss { error, may_have_landed: true })?;
         Ok(Reply { created: stream.status == StatusCode::CREATED, body })
     }
 
-    async fn attempt(&self, request: &Request, fence: Option<&Fence>) -> Result<Stream, Miss> {
-        let http = request.to_http().map_err(|error| Miss { error, may_have_landed: false })?;
-        let terms = Terms { action: request.action(), fence, timeout: self.timeout };
-        let mut stream = Stream::new(self.send(http, terms).await?, self.timeout);
+    /// Also gives the attempt's deadline, whose time begins when the request's turn has come.
+    async fn attempt(&self, request: &Request, fence: Option<&Fence>) -> Result<(Stream, Instant), Miss> {
+        let (method, path, is_watch) = (request.method(), request.path(), request.is_watch());
+        let pass = self.admit(Admission { method, path, is_watch, patience: self.timeout }).await?;
+        let deadline = env::now() + self.timeout;
+        // In a box, so that the many who wait are small.
+        Ok((Box::pin(self.attempt_now(request, fence, deadline, pass)).await?, deadline))
+    }
+
+    async fn attempt_now(
+        &self,
+        request: &Request,
+        fence: Option<&Fence>,
+        deadline: Instant,
+        pass: Option<Pass>,
+    ) -> Result<Stream, Miss> {
+        let http = request.to_http().map_err(Miss::unsent)?;
+        let response =
+            self.send(http, Terms { action: request.action(), fence, deadline, pass: pass.as_ref() }).await?;
+        let mut stream = Stream::new(response, self.timeout, pass.filter(|_| !request.is_watch()));
         if stream.status.is_success() {
             return Ok(stream);
         }
+        let body = env::timeout_at(deadline, stream.collect(LARGEST_REFUSAL)).await;
         let refusal = Refusal {
             code: Some(stream.status.as_u16()),
             retry_after: stream.retry_after,
             encoding: stream.encoding,
-            body: &stream.collect(LARGEST_REFUSAL).await.unwrap_or_default(),
+            body: &body.ok().and_then(Result::ok).unwrap_or_default(),
             // A read sends nothing that the server could quote.
             holds_secrets: request.holds_secrets && request.method() != Method::GET,
             subject: request.subject(),
@@ -149,6 +220,22 @@ impl Transport {
         Err(Miss { error, may_have_landed })
     }
 
+    /// Waits for the request's turn. `None` is for one that is not counted.
+    pub(super) async fn admit(&self, admission: Admission<'_>) -> Result<Option<Pass>, Miss> {
+        let Admission { method, path, is_watch, patience } = admission;
+        let Some(lane) = Lane::of(env::sender(), method.is_safe()) else { return Ok(None) };
+        // client-go's limit spares watches too.
+        let pass = self.gate.admit(lane, path, !is_watch, patience).await;
+        pass.map(Some).ok_or_else(|| {
+            let message = format!(
+                "it was not sent, since the API server at {} answered none of the requests ahead of it within \
+                 {patience:?}; check the network",
+                self.link.host
+            );
+            Miss::unsent(Error::new(ErrorKind::Timeout, message))
+        })
+    }
+
     /// Every request leaves through here. It alone knows the fence, the deadline, the credentials and the warnings.
     pub(super) async fn send(
         &self,
@@ -157,16 +244,13 @@ impl Transport {
     ) -> Result<http::Response<Body>, Miss> {
         let mut may_renew = true;
         loop {
-            if let Some(fence) = terms.fence.filter(|_| !request.method().is_safe()) {
-                fence.check(env::now()).map_err(|error| Miss { error, may_have_landed: false })?;
-            }
             let renewals = self.renewals.load(Relaxed);
-            let response = match env::timeout(terms.timeout, self.link.http.send(request.clone())).await {
-                Ok(response) => response.map_err(|unanswered| self.unreachable(unanswered)),
-                Err(_) => Err(self.silence()),
-            };
-            self.count(request.method(), response.as_ref().ok().map(http::Response::status));
-            let response = response?;
+            let response = self.deliver(&request, terms).await?;
+            self.count(request.method(), Some(response.status()));
+            terms.pass.inspect(|pass| pass.note_answer());
+            if response.version() == Version::HTTP_2 {
+                self.gate.widen();
+            }
             for text in self.warnings.take(response.headers(), request.uri().path()) {
                 self.telemetry.emit(Happening::Warning { action: terms.action, text: &text });
             }
@@ -175,14 +259,42 @@ impl Transport {
             }
             // Requests that are refused together share one renewal.
             if self.renewals.load(Relaxed) == renewals {
-                self.renew_credentials(terms.timeout).await;
+                self.renew_credentials(terms.deadline).await;
             }
         }
     }
 
-    async fn renew_credentials(&self, timeout: Duration) {
-        let renewal = env::timeout(timeout, self.link.http.renew_credentials()).await;
-        if let Err(cause) = renewal.unwrap_or_else(|_| Err(format!("it took longer than {timeout:?}"))) {
+    /// Offers the request to one connection after another, until the server takes it up.
+    async fn deliver(&self, request: &http::Request<Bytes>, terms: Terms<'_>) -> Result<http::Response<Body>, Miss> {
+        let fence = terms.fence.filter(|_| !request.method().is_safe());
+        let check_fence = || fence.map_or(Ok(()), |fence| fence.check(env::now())).map_err(Miss::unsent);
+        let mut resends = 0;
+        let miss = loop {
+            check_fence()?;
+            let ready = match env::timeout_at(terms.deadline, self.link.prepare(request.clone())).await {
+                Ok(Ok(ready)) if env::now() < terms.deadline => ready,
+                Ok(Err(cause)) => break self.unreachable(Unanswered { cause, may_have_arrived: false }),
+                _ => break self.silence(false),
+            };
+            // Credentials and a connection may have been long in coming.
+            check_fence()?;
+            match env::timeout_at(terms.deadline, ready.send()).await {
+                Ok(Ok(response)) => return Ok(response),
+                Ok(Err(Failure::Unread(_))) if resends < RESENDS => resends += 1,
+                Ok(Err(Failure::Unread(cause))) => {
+                    break self.unreachable(Unanswered { cause, may_have_arrived: false });
+                }
+                Ok(Err(Failure::Unanswered(unanswered))) => break self.unreachable(unanswered),
+                Err(_) => break self.silence(true),
+            }
+        };
+        self.count(request.method(), None);
+        Err(miss)
+    }
+
+    async fn renew_credentials(&self, deadline: Instant) {
+        let renewal = env::timeout_at(deadline, self.link.renew_credentials()).await;
+        if let Err(cause) = renewal.unwrap_or_else(|_| Err(format!("it took longer than {:?}", self.timeout))) {
             self.telemetry.emit(Happening::CredentialsNotRenewed { cause: &cause });
         }
         self.renewals.fetch_add(1, Relaxed);
@@ -195,16 +307,35 @@ impl Transport {
     }
 
     fn unreachable(&self, Unanswered { cause, may_have_arrived }: Unanswered) -> Miss {
-        let message = format!(
-            "the API server at {} cannot be reached: {cause}; check that it is up, and the kubeconfig's server and certificate",
-            self.link.host,
-        );
+        // EMFILE and ENFILE, whether they came from a socket, a token file or a plugin.
+        let remedy = if cfg!(unix) && ["(os error 24)", "(os error 23)"].iter().any(|code| cause.contains(code)) {
+            "this process has run out of file descriptors: raise its limit (ulimit -n), or find what holds them"
+        } else {
+            "check that it is up, and the kubeconfig's server and certificate"
+        };
+        let message = format!("the API server at {} cannot be reached: {cause}; {remedy}", self.link.host);
         Miss { error: Error::new(ErrorKind::Unavailable, message), may_have_landed: may_have_arrived }
     }
 
-    fn silence(&self) -> Miss {
+    fn silence(&self, may_have_landed: bool) -> Miss {
         let message =
             format!("the API server at {} did not answer within {:?}; check the network", self.link.host, self.timeout);
-        Miss { error: Error::new(ErrorKind::Timeout, message), may_have_landed: true }
+        Miss { error: Error::new(ErrorKind::Timeout, message), may_have_landed }
+    }
+}
+
+/// Runs a request on a task of its own, which ends if this is dropped.
+///
+/// A caller may stop polling some futures while it awaits another, as the consumer of a buffered stream does. If those
+/// kept their places in flight, the other would wait for ever.
+pub(super) fn apart<T: Send + 'static>(
+    request: impl Future<Output = Result<T, Miss>> + Send + 'static,
+) -> impl Future<Output = Result<T, Miss>> {
+    let task = AbortOnDropHandle::new(env::spawn(env::on_behalf_of(env::sender(), request.in_current_span())));
+    async move {
+        task.await.unwrap_or_else(|cause| {
+            let error = Error::new(ErrorKind::TaskFailed, format!("the request was cut short: {cause}"));
+            Err(Miss { error, may_have_landed: true })
+        })
     }
 }

@@ -7,3 +7,4 @@ mod operator;
 mod promises;
 mod support;
 mod webhook;
+mod wire;

@@ -45,6 +45,12 @@ pub(super) struct Flags {
     /// Exit if a cache has not synced in this time
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration::parse)]
     cache_sync_timeout: Duration,
+    /// The most requests a second, apart from watches, the Lease and webhook handlers; 0 or less is no limit
+    #[arg(long, value_name = "NUMBER", default_value = "0", allow_negative_numbers = true)]
+    kube_api_qps: f64,
+    /// How many requests may go at once before --kube-api-qps applies
+    #[arg(long, value_name = "NUMBER", default_value = "30")]
+    kube_api_burst: u32,
     /// How long a stop waits for runs and tasks
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
     shutdown_grace: Duration,
@@ -202,6 +208,9 @@ impl Flags {
                 self.leader_elect_renew_deadline,
                 self.leader_elect_retry_period,
             );
+        if self.kube_api_qps > 0.0 || self.kube_api_qps.is_nan() {
+            options = options.rate_limit(self.kube_api_qps, self.kube_api_burst);
+        }
         options.connecting.source =
             ConfigSource::Found { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         options.namespaces = (!self.namespace.is_empty()).then(|| self.namespace.iter().cloned().collect());
@@ -259,6 +268,11 @@ mod tests {
         assert_eq!((options.namespaces.unwrap().len(), options.connecting.sync_timeout.as_secs()), (3, 90));
         assert!(!read("--leader-elect --leader-elect=false").unwrap().leader_elect);
         assert!(read("--install-crds manifests").unwrap().install_crds);
+        let rate = |line| read(line).unwrap().connecting.rate.map(|rate| (rate.per_second, rate.burst));
+        assert_eq!(
+            ["", "--kube-api-qps -1", "--kube-api-qps=0.5 --kube-api-burst 2"].map(rate),
+            [None, None, Some((0.5, 2))]
+        );
         assert_eq!(address("localhost:1"), address("127.0.0.1:1"));
     }
 
@@ -269,6 +283,8 @@ mod tests {
             ("--cache-sync-timeout 30", "with units"),
             ("--leader-elect-renew-deadline 20s", "must be longer than the renew deadline (20s)"),
             ("--leader-elect-retry-period 9s", "the retry period (9s)"),
+            ("--kube-api-qps 5 --kube-api-burst 0", "two numbers above 0"),
+            ("--kube-api-qps nan", "two numbers above 0"),
             ("--namespace Shop", "cannot be a namespace"),
             ("--webhook-url http://a", "must be like https://"),
             ("--leader-election-id Shop", "cannot be a Lease's name"),

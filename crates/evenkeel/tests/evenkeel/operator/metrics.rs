@@ -31,6 +31,7 @@ evenkeel_cache_undecodable_objects_total cache
 evenkeel_echoes_dropped_total controller
 evenkeel_objects_slowed controller
 evenkeel_queue_oldest_wait_seconds controller
+evenkeel_requests_waiting host
 evenkeel_tasks name
 leader_election_master_status name
 rest_client_requests_total code host method

@@ -1,0 +1,7 @@
+//! Connections, the requests in flight, and the thread for watches.
+
+mod http2;
+mod in_flight;
+#[cfg(target_os = "linux")]
+mod process;
+mod relay;

@@ -51,7 +51,8 @@ impl Lane {
     /// Unless requests share connections, each one in flight takes a descriptor.
     pub fn width(self, shares_connections: bool) -> Width {
         let lane = match (self, shares_connections) {
-            (Self::Caches, _) => 8,
+            (Self::Caches, false) => 8,
+            (Self::Caches, true) => 32,
             (Self::Reads, false) => 16,
             (Self::Writes, false) => 20,
             (Self::Reads | Self::Writes, true) => 128,

@@ -20,6 +20,7 @@ use std::{
     task::{Context, Poll, ready},
     time::{Duration, Instant},
 };
+use tokio::sync::OwnedSemaphorePermit;
 use tower::BoxError;
 
 /// Enough for all that the gate lets through at once, so that a steady load dials nothing.
@@ -44,7 +45,7 @@ impl Idle {
         loop {
             let (_, mut sender) = self.senders.lock().pop()?;
             if sender.ready().await.is_ok() {
-                return Some(Line { sender, home: Arc::downgrade(self) });
+                return Some(Line { sender, home: Arc::downgrade(self), place: None });
             }
         }
     }
@@ -63,6 +64,7 @@ impl Idle {
 pub(super) struct Line {
     sender: Sender,
     home: Weak<Idle>,
+    place: Option<OwnedSemaphorePermit>,
 }
 
 impl Line {
@@ -81,7 +83,12 @@ impl Line {
             }
         });
         sender.ready().await.map_err(|error| cause(&error))?;
-        Ok(Self { sender, home: Arc::downgrade(idle) })
+        Ok(Self { sender, home: Arc::downgrade(idle), place: None })
+    }
+
+    /// Keeps a place for as long as the connection is in use.
+    pub fn holding(self, place: Option<OwnedSemaphorePermit>) -> Self {
+        Self { place, ..self }
     }
 
     /// Keeps the connection for another request.

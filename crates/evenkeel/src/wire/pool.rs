@@ -6,6 +6,7 @@ use super::{
     http::{Body, Failure},
     http1::{Idle, Line},
     http2::{Channel, Report},
+    request::Bulk,
 };
 use crate::{
     env,
@@ -27,10 +28,15 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
+use tokio::sync::Semaphore;
 use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
 const BACKGROUND_BUFFER: usize = 32 << 10;
 const IDLE_LIFE: Duration = Duration::from_secs(90);
+/// A cache's list costs less CPU on HTTP/1.1, so this many at once go that way.
+const LIST_LINES: usize = 4;
+/// Their connections have no ping, and large buffers.
+const LIST_IDLE_LIFE: Duration = Duration::from_secs(3);
 /// How many new connections may close before one request has had a stream on any of them.
 const STILLBORN: u32 = 5;
 
@@ -68,6 +74,7 @@ pub(super) struct Pool {
     dialer: Arc<Dialer>,
     addresser: Addresser,
     idle: Arc<Idle>,
+    list_lines: Arc<Semaphore>,
     state: Mutex<State>,
 }
 
@@ -107,7 +114,10 @@ impl Pool {
     pub fn new(purpose: Purpose, dialer: &Arc<Dialer>, addresser: Addresser) -> Arc<Self> {
         let tries_http2 = purpose != Purpose::Lease && dialer.can_offer_http2();
         let state = Mutex::new(State { tries_http2, channels: Vec::new(), dial: None });
-        Arc::new(Self { purpose, dialer: dialer.clone(), addresser, idle: Idle::new(IDLE_LIFE), state })
+        let (life, lines) =
+            if tries_http2 && purpose == Purpose::Background { (LIST_IDLE_LIFE, LIST_LINES) } else { (IDLE_LIFE, 0) };
+        let (idle, list_lines) = (Idle::new(life), Arc::new(Semaphore::new(lines)));
+        Arc::new(Self { purpose, dialer: dialer.clone(), addresser, idle, list_lines, state })
     }
 
     /// Nothing of the request leaves yet.
@@ -117,10 +127,12 @@ impl Pool {
             let mut request = self.address(Request::from_parts(head, ())).await?.map(|()| body);
             let login = self.dialer.forwarders_login();
             request.headers_mut().extend(login.map(|login| (header::PROXY_AUTHORIZATION, login)));
-            let channel = if needs_http1(&request) { None } else { self.channel().await? };
+            let place =
+                request.extensions().get::<Bulk>().and_then(|_| self.list_lines.clone().try_acquire_owned().ok());
+            let channel = if place.is_some() || needs_http1(&request) { None } else { self.channel().await? };
             let carrier = match channel {
                 Some(channel) => Carrier::Http2(channel),
-                None => Carrier::Http1(self.line().await?),
+                None => Carrier::Http1(self.line().await?.holding(place)),
             };
             Ok(Seated { request, carrier, dialer: self.dialer.clone() })
         };

@@ -24,12 +24,27 @@ pub(crate) struct Request {
     /// The one object that a 404 could be about. Empty if there is no such.
     name: String,
     pub(super) holds_secrets: bool,
+    is_list: bool,
 }
+
+/// Marks a request whose response may be large.
+#[derive(Clone, Copy)]
+pub(super) struct Bulk;
 
 impl Request {
     fn get(action: String) -> Self {
         let (path, query, name) = Default::default();
-        Self { method: Method::GET, path, query, name, accept: JSON.into(), body: None, action, holds_secrets: false }
+        Self {
+            method: Method::GET,
+            path,
+            query,
+            name,
+            accept: JSON.into(),
+            body: None,
+            action,
+            holds_secrets: false,
+            is_list: false,
+        }
     }
 
     pub fn groups() -> Self {
@@ -52,7 +67,7 @@ impl Request {
     /// What a feed of this spec holds.
     pub fn selected(verb: &str, spec: &CacheSpec) -> Self {
         let CacheSpec { kind, labels, fields, .. } = spec;
-        let request = Self::collection(verb, kind, spec.namespace());
+        let request = Self { is_list: verb == "list", ..Self::collection(verb, kind, spec.namespace()) };
         request.param_if(!labels.is_empty(), "labelSelector", labels).param_if(
             !fields.is_empty(),
             "fieldSelector",
@@ -196,6 +211,9 @@ impl Request {
             .uri([&*self.path, &*self.query].concat())
             .header(header::ACCEPT, &self.accept)
             .header(header::USER_AGENT, concat!("evenkeel/", env!("CARGO_PKG_VERSION")));
+        if self.is_list && !has_param(&self.query, "limit=1") {
+            request = request.extension(Bulk);
+        }
         let mut body = Bytes::new();
         if let Some((content_type, bytes)) = &self.body {
             request = request.header(header::CONTENT_TYPE, *content_type);
@@ -206,7 +224,11 @@ impl Request {
 }
 
 pub(super) fn asks_to_watch(query: &str) -> bool {
-    query.split(['?', '&']).any(|param| param == "watch=true")
+    has_param(query, "watch=true")
+}
+
+fn has_param(query: &str, wanted: &str) -> bool {
+    query.split(['?', '&']).any(|param| param == wanted)
 }
 
 /// The start of an error message.

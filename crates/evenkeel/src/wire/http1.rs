@@ -45,7 +45,7 @@ impl Idle {
         loop {
             let (_, mut sender) = self.senders.lock().pop()?;
             if sender.ready().await.is_ok() {
-                return Some(Line { sender, home: Arc::downgrade(self), place: None });
+                return Some(Line { sender, home: Arc::downgrade(self), _place: None });
             }
         }
     }
@@ -64,7 +64,7 @@ impl Idle {
 pub(super) struct Line {
     sender: Sender,
     home: Weak<Idle>,
-    place: Option<OwnedSemaphorePermit>,
+    _place: Option<OwnedSemaphorePermit>,
 }
 
 impl Line {
@@ -83,12 +83,12 @@ impl Line {
             }
         });
         sender.ready().await.map_err(|error| cause(&error))?;
-        Ok(Self { sender, home: Arc::downgrade(idle), place: None })
+        Ok(Self { sender, home: Arc::downgrade(idle), _place: None })
     }
 
     /// Keeps a place for as long as the connection is in use.
     pub fn holding(self, place: Option<OwnedSemaphorePermit>) -> Self {
-        Self { place, ..self }
+        Self { _place: place, ..self }
     }
 
     /// Keeps the connection for another request.

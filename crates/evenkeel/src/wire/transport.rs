@@ -25,6 +25,7 @@ use evenkeel_core::{
     traffic::{Lane, RESENDS, Rate, Sender},
     write::{Reply, Sent},
 };
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::{Method, StatusCode, Version};
 use std::{
     sync::{
@@ -116,18 +117,16 @@ impl Transport {
     /// Makes one attempt, and gives a successful response as it arrives. Retrying is the caller's business.
     pub async fn open(&self, request: &Request) -> Result<Stream> {
         let opened = match self.for_a_read_of_the_program(request) {
-            Some((this, request)) => {
-                apart(async move {
-                    let (mut stream, _) = this.attempt(&request, None).await?;
-                    stream.read_ahead(READ_AHEAD).await;
-                    Ok(stream)
-                })
-                .await
-            }
+            Some((this, request)) => apart(async move {
+                let (mut stream, _) = this.attempt(&request, None).await?;
+                stream.read_ahead(READ_AHEAD).await;
+                Ok(stream)
+            })
+            .boxed(),
             // In a box, so that a watch does not keep the room for as long as it lasts.
-            None => Box::pin(self.attempt(request, None)).await.map(|(stream, _)| stream),
+            None => self.attempt(request, None).map_ok(|(stream, _)| stream).boxed(),
         };
-        opened.map_err(|miss| miss.error.during(request))
+        opened.await.map_err(|miss| miss.error.during(request))
     }
 
     /// What it takes to make the request [`apart`], if it is one whose caller may leave it unpolled.
@@ -145,11 +144,7 @@ impl Transport {
     pub async fn call(&self, request: &Request, repeat: Repeat, fence: Option<&Fence>) -> Sent {
         let (mut lost, mut retries) = (false, Retries::new(self.timeout));
         let error = loop {
-            let outcome = match self.for_a_read_of_the_program(request) {
-                Some((this, request)) => apart(async move { this.exchange(&request, None).await }).await,
-                None => self.exchange(request, fence).await,
-            };
-            let miss = match outcome {
+            let miss = match self.begin_exchange(request, fence).await {
                 Ok(reply) => return Sent { result: Ok(reply), lost },
                 Err(miss) => miss,
             };
@@ -172,6 +167,18 @@ impl Transport {
         self.telemetry.emit(Happening::Retry { action: request.action(), error, delay });
         env::sleep(delay).await;
         true
+    }
+
+    /// In a box, so that a task which seldom calls, such as a watch's, has no room for it.
+    fn begin_exchange<'a>(
+        &'a self,
+        request: &'a Request,
+        fence: Option<&'a Fence>,
+    ) -> BoxFuture<'a, Result<Reply, Miss>> {
+        match self.for_a_read_of_the_program(request) {
+            Some((this, request)) => apart(async move { this.exchange(&request, None).await }).boxed(),
+            None => self.exchange(request, fence).boxed(),
+        }
     }
 
     async fn exchange(&self, request: &Request, fence: Option<&Fence>) -> Result<Reply, Miss> {

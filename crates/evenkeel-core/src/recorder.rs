@@ -23,7 +23,7 @@ const REFILL: Duration = Duration::from_secs(300);
 /// The most series and allowances that are remembered, and the most events that wait. Further events are dropped.
 const CAPACITY: usize = 4096;
 /// Of all of a controller's events together. Those that wait are merged meanwhile.
-const RATE: Rate = Rate { burst: 500, interval: Duration::from_millis(100) };
+const RATE: Rate = Rate { per_second: 10.0, burst: 500 };
 
 /// An event for `Context::event`. A reason is cut at 128 bytes, and a note at 1 KiB.
 #[derive(Clone, Debug, Hash)]

@@ -24,7 +24,7 @@ pub(super) fn rules() -> Rules {
         manager: "us".into(),
         workers: 16,
         backoff: Backoff { first: Duration::from_millis(5), most: 300 * SECOND },
-        retry_rate: Rate { burst: 100, interval: SECOND / 10 },
+        retry_rate: Rate { per_second: 10.0, burst: 100 },
         period: 36_000 * SECOND,
     }
 }

@@ -12,13 +12,13 @@ use crate::{
         transport::{DEFAULT_TIMEOUT, Transport},
     },
 };
-use evenkeel_core::{object::hot::HotSet, write::WriteOrder};
+use evenkeel_core::{model::pacer::Rate, object::hot::HotSet, write::WriteOrder};
 use parking_lot::Mutex;
 use std::{
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, Once, Weak},
     time::Duration,
 };
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
 /// Unless it is given a budget, the hot set may take one part in so many of the memory.
@@ -31,6 +31,7 @@ pub(crate) struct Connecting {
     pub request_timeout: Duration,
     pub sync_timeout: Duration,
     pub hot_set_budget: Option<usize>,
+    pub rate: Option<Rate>,
 }
 
 impl Default for Connecting {
@@ -40,6 +41,7 @@ impl Default for Connecting {
             request_timeout: DEFAULT_TIMEOUT,
             sync_timeout: SYNC_TIMEOUT,
             hot_set_budget: None,
+            rate: None,
         }
     }
 }
@@ -53,8 +55,8 @@ pub(crate) struct Connection {
     pub runtime: tokio::runtime::Handle,
     pub schemas: Schemas,
     pub hot: Arc<HotSet>,
-    /// It starts with the first watch, and stops when this is dropped.
-    cooling: OnceLock<DropGuard>,
+    /// It starts with the first watch.
+    cooling: Once,
     /// Each token is cancelled when its write has ended.
     pub writes: Mutex<WriteOrder<CancellationToken>>,
     /// It holds nothing alive. No feed is locked or dropped under this.
@@ -76,16 +78,17 @@ fn place(kind: &Kind, namespace: Option<&str>) -> u64 {
 impl Connection {
     pub async fn open(settings: Connecting, telemetry: Telemetry) -> Result<Arc<Self>> {
         env::salt_hashes();
-        let transport = Transport::connect(settings.source, settings.request_timeout, Arc::new(telemetry)).await?;
+        let transport =
+            Transport::connect(settings.source, settings.request_timeout, settings.rate, Arc::new(telemetry)).await?;
         Ok(Arc::new(Self {
             id: ClusterId(env::next_id()),
-            transport: Arc::new(transport),
+            transport,
             sync_timeout: settings.sync_timeout.min(FOREVER),
-            background: Background::start().await?,
+            background: Background::new(),
             runtime: tokio::runtime::Handle::current(),
             schemas: Schemas::default(),
             hot: Arc::new(HotSet::new(settings.hot_set_budget.unwrap_or_else(|| env::memory_limit() / HOT_SHARE))),
-            cooling: OnceLock::new(),
+            cooling: Once::new(),
             writes: Mutex::default(),
             registry: Mutex::default(),
         }))
@@ -132,11 +135,7 @@ impl Connection {
     /// Starts those of the cache's watches that do not run yet.
     pub fn start(&self, cache: &Cache) {
         cache.feeds.iter().for_each(|feed| feed.start(&self.background));
-        self.cooling.get_or_init(|| {
-            let stop = CancellationToken::new();
-            self.background.runtime.spawn(stop.clone().run_until_cancelled_owned(cooling::run(self.hot.clone())));
-            stop.drop_guard()
-        });
+        self.cooling.call_once(|| self.background.spawn(CancellationToken::new(), cooling::run(self.hot.clone())));
     }
 
     pub fn cache(&self, spec: &CacheSpec) -> Option<Arc<Cache>> {

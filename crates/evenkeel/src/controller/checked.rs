@@ -123,12 +123,10 @@ impl Declarations {
             "`.workers(0)` would never run anything; give it at least one"
         } else if backoff.first.is_zero() || backoff.first > backoff.most {
             "`.backoff(first, most)` needs 0 < first <= most"
-        } else if retry_rate.burst == 0 || retry_rate.interval > Duration::from_secs(24 * 3600) {
-            "`.retry_rate(burst, interval)` needs a burst of at least one, and an interval of at most a day"
         } else if timeout.is_zero() || period.is_zero() {
             "`.timeout(..)` and `.period(..)` must be longer than zero"
         } else {
-            return Ok(());
+            return retry_rate.check("retries");
         };
         Err(Error::misuse(fault))
     }

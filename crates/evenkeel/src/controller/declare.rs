@@ -58,7 +58,7 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
             finalizer: None,
             workers: 16,
             backoff: Backoff { first: Duration::from_millis(5), most: Duration::from_secs(300) },
-            retry_rate: Rate { burst: 100, interval: Duration::from_millis(100) },
+            retry_rate: Rate { per_second: 10.0, burst: 100 },
             timeout: Duration::from_secs(600),
             period: Duration::from_secs(10 * 3600),
         };
@@ -197,13 +197,13 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
         self
     }
 
-    /// Limits the retries of all objects together: `burst` at once, and then one in each `interval`. The default is 100,
-    /// and then ten a second. An interval of zero is no limit.
+    /// Retries at most this many failed runs a second, of all objects together, after a first `burst`. The default is 10
+    /// and 100. Both numbers must be above 0.
     ///
     /// A retry that succeeds does not count, and objects that have failed least go first. A run for a change is no
     /// retry, nor is one at a time that the reconciler has named.
-    pub fn retry_rate(mut self, burst: u32, interval: Duration) -> Self {
-        self.declarations.settings.retry_rate = Rate { burst, interval };
+    pub fn retry_rate(mut self, per_second: f64, burst: u32) -> Self {
+        self.declarations.settings.retry_rate = Rate { per_second, burst };
         self
     }
 

@@ -36,7 +36,7 @@ async fn a_skip_on_a_metadata_cache_returns_the_whole_object_and_needs_no_reques
 #[tokio::test]
 async fn retries_keep_to_their_overall_rate_which_a_metric_shows_and_a_change_passes() {
     let rig = Rig::shared().await;
-    let mut puppet = Puppet::start(&rig, &["a", "b"], |it| it.retry_rate(1, Duration::from_secs(3600))).await;
+    let mut puppet = Puppet::start(&rig, &["a", "b"], |it| it.retry_rate(0.0001, 1)).await;
     for _ in 0..3 {
         puppet.any().await.end(Err("it fails".into()));
     }

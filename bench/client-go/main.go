@@ -123,7 +123,10 @@ func fingerprint(object any) uint64 {
 	mark := string(metadata.GetUID())
 	switch object := object.(type) {
 	case *corev1.Pod:
-		mark = object.Status.ContainerStatuses[0].ContainerID
+		// A pending Pod has no container.
+		if all := object.Status.ContainerStatuses; len(all) > 0 && all[0].ContainerID != "" {
+			mark = all[0].ContainerID
+		}
 	case *Widget:
 		mark = object.Status.ContainerStatuses[0].ContainerID
 	}

@@ -45,7 +45,8 @@ fn first_container(status: Option<&PodStatus>) -> Option<&str> {
 
 impl Marked for Pod {
     fn mark(&self) -> Option<&str> {
-        first_container(self.status.as_ref())
+        // A pending Pod has no container.
+        first_container(self.status.as_ref()).or(self.metadata.uid.as_deref())
     }
 }
 

@@ -1,9 +1,11 @@
 //! The scenarios in which a contestant only caches.
 
 use crate::{
+    Args,
     contestant::*,
     pods::Generator,
     report::{Results, rows},
+    shapes,
     stage::{Stage, Truth, key},
 };
 use anyhow::{Context, Result, ensure};
@@ -126,6 +128,22 @@ pub async fn unrelated(stage: &Stage, results: &mut Results) -> Result<()> {
     Ok(())
 }
 
+async fn with_shapes(stage: &Stage) -> Result<Truth> {
+    let mut truth = Truth::default();
+    fill_pods(stage, shapes::pods(PODS), &mut truth).await?;
+    Ok(truth)
+}
+
+pub async fn shapes(stage: &Stage, results: &mut Results) -> Result<()> {
+    let truth = with_shapes(stage).await?;
+    for contestant in stage.turns(&[EVENKEEL, KUBE_LEAN, GO_LEAN, GO_FAST]) {
+        let (cpu, memory) = sync(stage, contestant, "pods", &truth).await?;
+        results.add(&rows::SHAPES_MEMORY, contestant.name, memory);
+        results.add(&rows::SHAPES_CPU, contestant.name, cpu);
+    }
+    Ok(())
+}
+
 pub async fn widgets(stage: &Stage, results: &mut Results) -> Result<()> {
     let (mut generator, mut truth) = (Generator::new(PODS), Truth::default());
     let widgets = generator.pods(PODS, REPLICAS).map(|mut pod| {
@@ -201,8 +219,8 @@ pub async fn scale(stage: &Stage, results: &mut Results) -> Result<()> {
     Ok(())
 }
 
-pub async fn stay(stage: &Stage, replicas: usize) -> Result<()> {
-    with_pods(stage, PODS, replicas.max(1)).await?;
+pub async fn stay(stage: &Stage, args: &Args) -> Result<()> {
+    if args.shapes { with_shapes(stage).await } else { with_pods(stage, PODS, args.replicas.max(1)).await }?;
     println!("KUBECONFIG={} target/release/bench-evenkeel pods", stage.cluster.kubeconfig().display());
     std::future::pending().await
 }

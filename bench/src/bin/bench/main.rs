@@ -3,9 +3,11 @@
 mod caches;
 mod chart;
 mod contestant;
+mod managed_fields;
 mod operators;
 mod pods;
 mod report;
+mod shapes;
 mod site_tests;
 mod stage;
 
@@ -30,6 +32,9 @@ pub struct Args {
     /// The mean size of a workload, for `stay`
     #[arg(long, default_value_t = caches::REPLICAS)]
     replicas: usize,
+    /// The Pods of `shapes`, for `stay`
+    #[arg(long, conflicts_with = "replicas")]
+    shapes: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -40,6 +45,8 @@ enum Scenario {
     Changes,
     /// Sync 20,000 Pods that share no workload
     Unrelated,
+    /// Sync 20,000 Pods of sixty shapes, with few siblings
+    Shapes,
     /// Sync 20,000 custom resources
     Widgets,
     /// Use one Secret among 2,000 large ones
@@ -69,6 +76,7 @@ async fn main() -> Result<()> {
             Scenario::Pods => caches::pods(&stage().await?, &mut results).await,
             Scenario::Changes => caches::changes(&stage().await?, &mut results).await,
             Scenario::Unrelated => caches::unrelated(&stage().await?, &mut results).await,
+            Scenario::Shapes => caches::shapes(&stage().await?, &mut results).await,
             Scenario::Widgets => caches::widgets(&stage().await?, &mut results).await,
             Scenario::Secrets => caches::secrets(&stage().await?, &mut results).await,
             Scenario::Churn => caches::churn(&stage().await?, &mut results).await,
@@ -76,7 +84,7 @@ async fn main() -> Result<()> {
             Scenario::Sites => operators::sites(&stage().await?, &mut results).await,
             Scenario::Wakes => operators::wakes(&stage().await?, &mut results).await,
             Scenario::Simulated => site_tests::measure(args.rounds, &mut results),
-            Scenario::Stay => caches::stay(&stage().await?, args.replicas).await,
+            Scenario::Stay => caches::stay(&stage().await?, &args).await,
         }?;
         println!("{}\n{}", results.summary(), results.details());
         if args.publish {

@@ -1,13 +1,14 @@
 //! A seeded generator of running Pods, as the API server stores them: with defaults, a status and `managedFields`.
 
+use crate::managed_fields::fields;
 use fastrand::Rng;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 const WORDS: &str = "account alert archive basket broker cache chat config crawler device email event export fraud geo \
     image import invoice job login metric photo price profile quota review route signup ticket upload wallet";
 
 pub struct Generator {
-    random: Rng,
+    pub random: Rng,
     nodes: Vec<(String, String)>,
 }
 
@@ -85,10 +86,10 @@ impl Generator {
         );
         let args: Vec<_> =
             (0..self.random.u8(..6)).map(|_| format!("--{}-{}={}", self.word(), self.word(), self.slug(6))).collect();
-        let version = [self.random.u8(1..10), self.random.u8(..41), self.random.u8(..10)].map(|part| part.to_string());
+        let version = self.version();
         json!({
             "name": name,
-            "image": format!("images.example/{}/{name}:{}", self.word(), version.join(".")),
+            "image": format!("images.example/{}/{name}:{version}", self.word()),
             "args": args,
             "env": env,
             "ports": [{"name": format!("tcp-{port}"), "containerPort": port, "protocol": "TCP"}],
@@ -103,7 +104,7 @@ impl Generator {
         })
     }
 
-    fn variable(&mut self) -> Value {
+    pub fn variable(&mut self) -> Value {
         let value = match self.random.u8(..4) {
             0 => self.slug(12),
             1 => format!("https://{}.svc:{}", self.word(), self.random.u16(80..10_000)),
@@ -115,7 +116,7 @@ impl Generator {
 
     fn pod(&mut self, workload: &Workload) -> Value {
         let Workload { app, hash, namespace, .. } = workload;
-        let (node, host) = self.nodes[self.random.usize(..self.nodes.len())].clone();
+        let (node, host) = self.node();
         let (volume, time, ip) = (format!("kube-api-access-{}", self.slug(5)), self.time(), self.address());
         let mounts =
             json!([{"name": volume, "readOnly": true, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"}]);
@@ -168,15 +169,28 @@ impl Generator {
         pod
     }
 
-    fn word(&mut self) -> &'static str {
+    /// A Node's name and address.
+    pub fn node(&mut self) -> (String, String) {
+        self.nodes[self.random.usize(..self.nodes.len())].clone()
+    }
+
+    pub fn chance(&mut self, probability: f64) -> bool {
+        self.random.f64() < probability
+    }
+
+    pub fn version(&mut self) -> String {
+        format!("{}.{}.{}", self.random.u8(1..10), self.random.u8(..41), self.random.u8(..10))
+    }
+
+    pub fn word(&mut self) -> &'static str {
         self.random.choice(WORDS.split_whitespace().collect::<Vec<_>>()).unwrap_or_default()
     }
 
-    fn slug(&mut self, length: usize) -> String {
+    pub fn slug(&mut self, length: usize) -> String {
         (0..length).map(|_| self.random.digit(36)).collect()
     }
 
-    fn hex(&mut self, length: usize) -> String {
+    pub fn hex(&mut self, length: usize) -> String {
         (0..length).map(|_| self.random.digit(16)).collect()
     }
 
@@ -184,41 +198,12 @@ impl Generator {
         [8, 4, 4, 4, 12].map(|length| self.hex(length)).join("-")
     }
 
-    fn time(&mut self) -> String {
+    pub fn time(&mut self) -> String {
         let [month, day, hour, minute, second] = [1..13, 1..29, 0..24, 0..60, 0..60].map(|range| self.random.u8(range));
         format!("2026-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z")
     }
 
-    fn address(&mut self) -> String {
+    pub fn address(&mut self) -> String {
         format!("10.{}.{}.{}", self.random.u8(..), self.random.u8(..), self.random.u8(1..255))
     }
-}
-
-/// The `fieldsV1` of the manager that wrote `value`, which is the member `name` of its parent.
-fn fields(name: &str, value: &Value) -> Value {
-    let keys: &[&str] = match name {
-        "containers" | "env" | "volumes" => &["name"],
-        "ports" => &["containerPort", "protocol"],
-        "volumeMounts" => &["mountPath"],
-        "conditions" => &["type"],
-        "podIPs" => &["ip"],
-        "ownerReferences" => &["uid"],
-        _ => &[],
-    };
-    let mut members: Map<String, Value> = match value {
-        Value::Object(_) if name == "fieldRef" => return json!({}),
-        Value::Object(members) => {
-            members.iter().map(|(name, value)| (format!("f:{name}"), fields(name, value))).collect()
-        }
-        Value::Array(items) if !keys.is_empty() => {
-            let key = |item: &Value| Value::from_iter(keys.iter().map(|key| (*key, item[key].clone())));
-            let inside = |item| if name == "ownerReferences" { json!({}) } else { fields("item", item) };
-            items.iter().map(|item| (format!("k:{}", key(item)), inside(item))).collect()
-        }
-        _ => return json!({}),
-    };
-    if !matches!(name, "" | "metadata" | "spec" | "status" | "containers" | "conditions") {
-        members.insert(".".into(), json!({}));
-    }
-    members.into()
 }

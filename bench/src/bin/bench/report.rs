@@ -33,16 +33,18 @@ macro_rules! rows {
 }
 
 rows! {
-    SYNC_MEMORY: "Sync 20,000 Pods: peak memory", "MiB", Less(10.0);
+    SYNC_MEMORY: "Sync 20,000 Pods: peak memory", "MiB", Less(15.0);
     SYNC_CPU: "Sync 20,000 Pods: CPU", "s", Less(5.0);
     SYNC_WALL: "Sync 20,000 Pods: wall time", "s", Within(1.2, "bare download");
     UNRELATED: "Sync 20,000 Pods that share no workload: peak memory", "MiB", Less(6.0);
+    SHAPES_MEMORY: "Sync 20,000 Pods of sixty shapes, with few siblings: peak memory", "MiB", Less(12.0);
+    SHAPES_CPU: "Sync 20,000 Pods of sixty shapes, with few siblings: CPU", "s", None;
     READ_ONCE: "Sync, then read every Pod once: CPU", "s", Less(2.0);
     METADATA: "Metadata only: peak memory", "MiB", Less(3.0);
-    UPDATES: "20,000 updates that nobody reads: CPU for each", "µs", Less(3.0);
+    UPDATES: "20,000 updates that nobody reads: CPU for each", "µs", Less(4.0);
     RELISTS: "Peak memory through five relists", "× resting", AtMost(1.3);
     CHURN: "Peak memory while 5,000 Pods are replaced ten times", "× resting", AtMost(1.3);
-    GET: "Repeated get of one object", "ns", Within(3.0, "kube-runtime");
+    GET: "Repeated get of one object", "ns", Within(1.5, "kube-runtime");
     CONVERGE_WRITES: "Converge 2,000 Sites: writes", "a Site", AtMost(3.0);
     CONVERGE_RUNS: "Converge 2,000 Sites: runs", "a Site", AtMost(1.0);
     RESTART_WRITES: "Restart over 2,000 settled Sites: writes", "a Site", AtMost(0.0);
@@ -51,9 +53,9 @@ rows! {
     SCALE_CPU: "100,000 Pods against 10,000: CPU", "×", AtMost(11.0);
     SCALE_MEMORY: "100,000 Pods against 10,000: peak memory", "×", AtMost(11.0);
     WAKE_SMALL: "One change among 1,000 primaries: CPU", "µs", None;
-    WAKE_LARGE: "One change among 10,000 primaries: CPU", "µs", None;
+    WAKE_LARGE: "One change among 10,000 primaries: CPU", "µs", Less(1.0);
     WIDGETS_MEMORY: "Sync 20,000 custom resources: peak memory", "MiB", None;
-    WIDGETS_CPU: "Sync 20,000 custom resources: CPU", "s", None;
+    WIDGETS_CPU: "Sync 20,000 custom resources: CPU", "s", Less(4.0);
     SECRET_METADATA: "Use 1 of 2,000 Secrets of 100 kB, metadata only: peak memory", "MiB", None;
     SECRETS: "The same with a full cache", "MiB", None;
     READ_AGAIN: "Read every Pod again: CPU", "ms", None;
@@ -117,6 +119,7 @@ impl Results {
         };
         let (target, met) = match row.target {
             Target::None => (String::new(), Some(true)),
+            Target::Less(1.0) => ("no more".into(), peer.map(|(_, theirs)| ours <= *theirs)),
             Target::Less(times) => (format!("{times}× less"), peer.map(|(_, theirs)| ours * times <= *theirs)),
             Target::Within(times, _) => (format!("within {times}×"), peer.map(|(_, theirs)| ours <= theirs * times)),
             Target::AtMost(most) => (format!("at most {most}"), Some(ours <= most)),

@@ -5,12 +5,14 @@ use std::{fmt, sync::Arc};
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Version(Repr);
 
+/// Every cached object has one, so the rare forms are behind thin pointers.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Repr {
-    /// The high and low halves: a `u128` would double the alignment of every cached object.
-    Number(u64, u64),
+    Number(u64),
+    /// Beyond a `u64`.
+    Large(Arc<u128>),
     /// An aggregated API server may use any string.
-    Opaque(Arc<str>),
+    Opaque(Arc<String>),
 }
 
 impl Version {
@@ -23,20 +25,21 @@ impl Version {
     pub fn parse(text: &str) -> Self {
         match text.parse::<u128>() {
             Ok(number) if !text.starts_with(['+', '0']) => Self::numbered(number),
-            _ => Self(Repr::Opaque(text.into())),
+            _ => Self(Repr::Opaque(Arc::new(text.into()))),
         }
     }
 
     #[doc(hidden)]
     pub fn numbered(number: u128) -> Self {
-        Self(Repr::Number((number >> 64) as u64, number as u64))
+        Self(number.try_into().map_or_else(|_| Repr::Large(Arc::new(number)), Repr::Number))
     }
 
     /// Its place in the order of its resource's versions, if it has one.
     #[doc(hidden)]
     pub fn number(&self) -> Option<u128> {
-        match self.0 {
-            Repr::Number(high, low) => Some(u128::from(high) << 64 | u128::from(low)),
+        match &self.0 {
+            Repr::Number(number) => Some(u128::from(*number)),
+            Repr::Large(number) => Some(**number),
             Repr::Opaque(_) => None,
         }
     }
@@ -46,7 +49,8 @@ impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Repr::Opaque(text) => f.write_str(text),
-            Repr::Number(..) => self.number().unwrap_or_default().fmt(f),
+            Repr::Number(number) => number.fmt(f),
+            Repr::Large(number) => number.fmt(f),
         }
     }
 }

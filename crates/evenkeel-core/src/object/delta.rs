@@ -2,31 +2,18 @@
 //!
 //! It is LZ77 with one more guess: after a difference, an object most likely goes on as the dictionary does. That guess
 //! needs neither a search nor an address, and a dictionary is indexed once for all that is compressed against it.
-//!
-//! The output is a row of steps. Each has a byte with its [`Origin`] and the number of literal bytes, those bytes, the
-//! length of the copy that follows, and perhaps an address. It never leaves the process.
 
-/// How many bytes are hashed. A shorter copy would save nothing.
-const WINDOW: usize = 5;
+use super::steps::{Origin, SHORTEST_COPY, Writer};
+use std::cell::OnceCell;
+
+/// How many bytes are hashed.
+const WINDOW: usize = SHORTEST_COPY;
 /// After a copy in step of this length, no longer one is looked for.
 const GOOD_ENOUGH: usize = 32;
 /// A little more than a SHA-256 in hex.
 const LONGEST_VALUE: usize = 72;
-/// A count of literals that says that the rest of the count follows.
-const MANY: usize = 31;
-/// Marks a step of at most one literal and a short copy, as in prose. Its first byte holds both lengths.
-const BRIEF: u8 = 32;
-
-/// Where a step copies from.
-struct Origin;
-
-impl Origin {
-    /// The dictionary, as far on from the last copy as the object has moved.
-    const IN_STEP: u8 = 0;
-    const DICTIONARY_AHEAD: u8 = 1;
-    const DICTIONARY_BEHIND: u8 = 2;
-    const ITSELF: u8 = 3;
-}
+/// How much longer or shorter than its like a value is expected to be, at most.
+const LARGEST_SHIFT: usize = 8;
 
 /// Where some bytes were last seen. Whatever it says is checked, so it need not be cleared.
 #[derive(Default)]
@@ -59,26 +46,27 @@ pub(super) enum Kinship {
 #[derive(Default)]
 pub(super) struct Dictionary {
     bytes: Vec<u8>,
-    places: Places,
+    /// Made when it is first needed, which for a sibling may be never.
+    places: OnceCell<Places>,
     kinship: Kinship,
 }
 
 impl Dictionary {
     pub fn new(bytes: Vec<u8>, kinship: Kinship) -> Self {
-        // A sibling is followed nearly in step, so a sparse index will do.
-        let stride = if kinship == Kinship::Sibling { 4 } else { 1 };
-        let mut places = Places::default();
-        places.make_room(bytes.len() / stride);
-        // Backwards, so that the first of equal windows stays.
-        for at in (0..bytes.len()).step_by(stride).rev() {
-            let slot = places.slot(word(&bytes, at).map_or(0, hash));
-            places.slots[slot] = at as u32;
-        }
-        Self { bytes, places, kinship }
+        Self { bytes, places: OnceCell::new(), kinship }
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+    fn index(&self) -> Places {
+        // A sibling is followed nearly in step, so a sparse index will do.
+        let stride = if self.kinship == Kinship::Sibling { 4 } else { 1 };
+        let mut places = Places::default();
+        places.make_room(self.bytes.len() / stride);
+        // Backwards, so that the first of equal windows stays.
+        for at in (0..self.bytes.len()).step_by(stride).rev() {
+            let slot = places.slot(word(&self.bytes, at).map_or(0, hash));
+            places.slots[slot] = at as u32;
+        }
+        places
     }
 }
 
@@ -91,25 +79,32 @@ pub(super) struct Encoder {
 
 impl Encoder {
     pub fn encode(&mut self, object: &[u8], dictionary: &Dictionary) -> &[u8] {
-        self.output.clear();
+        let mut steps = Writer::new(&mut self.output, object.len());
         self.seen.make_room(object.len() / 2);
-        let known = dictionary.bytes();
+        let known = &dictionary.bytes[..];
         // All before `done` is written, and there the dictionary stands at `level`.
         let (mut done, mut level, mut at) = (0, 0, 0);
         while let Some(here) = word(object, at) {
             if at == done
                 && dictionary.kinship == Kinship::Sibling
-                && let Some((gap, length)) = rejoin(known.get(level..).unwrap_or_default(), &object[at..])
+                && let Some((gap, from, length)) = rejoin(known, level, &object[at..])
+                // A long value before a short likeness is more likely a chance.
+                && (gap <= 12 || length >= 15)
             {
-                self.step(&object[at..at + gap], Origin::IN_STEP, length, 0);
-                (at, done, level) = (at + gap + length, at + gap + length, level + gap + length);
+                steps.step(&object[at..at + gap], relative(from, level + gap), length);
+                (at, done, level) = (at + gap + length, at + gap + length, from + length);
                 continue;
+            }
+            // The last few bytes are not worth an index.
+            if dictionary.kinship == Kinship::Sibling && object.len() - done < 48 {
+                break;
             }
             let in_step = level + (at - done);
             let (mut source, mut from, mut itself) = (known, in_step, false);
             let mut length = likeness(known, from, here, &object[at..]);
             if length < GOOD_ENOUGH {
-                let elsewhere = dictionary.places.slots[dictionary.places.slot(hash(here))] as usize;
+                let places = dictionary.places.get_or_init(|| dictionary.index());
+                let elsewhere = places.slots[places.slot(hash(here))] as usize;
                 let slot = self.seen.slot(hash(here));
                 let earlier = std::mem::replace(&mut self.seen.slots[slot], at as u32) as usize;
                 if let longer = likeness(known, elsewhere, here, &object[at..])
@@ -134,79 +129,24 @@ impl Encoder {
                 (at, from, length) = (at - 1, from - 1, length + 1);
             }
             let in_step = level + (at - done);
-            let (origin, address) = match from {
-                _ if itself => (Origin::ITSELF, at - from),
-                _ if from == in_step => (Origin::IN_STEP, 0),
-                _ if from > in_step => (Origin::DICTIONARY_AHEAD, from - in_step),
-                _ => (Origin::DICTIONARY_BEHIND, in_step - from),
-            };
-            self.step(&object[done..at], origin, length, address);
+            let origin = if itself { Origin::Itself(at - from) } else { relative(from, in_step) };
+            steps.step(&object[done..at], origin, length);
             at += length;
             (done, level) = (at, if itself { in_step } else { from } + length);
         }
-        self.step(&object[done..], Origin::IN_STEP, 0, 0);
+        if done < object.len() {
+            steps.step(&object[done..], Origin::InStep, 0);
+        }
         &self.output
     }
-
-    #[inline(always)]
-    fn step(&mut self, literals: &[u8], origin: u8, length: usize, address: usize) {
-        let brief = literals.len() < 2 && (WINDOW..WINDOW + 16).contains(&length);
-        let lengths = if brief { literals.len() << 4 | (length - WINDOW) } else { literals.len().min(MANY) };
-        self.output.push(origin << 6 | if brief { BRIEF } else { 0 } | lengths as u8);
-        if literals.len() >= MANY {
-            self.number(literals.len() - MANY);
-        }
-        self.output.extend_from_slice(literals);
-        if !brief {
-            self.number(length);
-        }
-        if origin != Origin::IN_STEP {
-            self.number(address);
-        }
-    }
-
-    fn number(&mut self, mut number: usize) {
-        while number >= 0x80 {
-            self.output.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.output.push(number as u8);
-    }
 }
 
-/// `None` if the steps were not made with this dictionary.
-pub(super) fn decode(mut steps: &[u8], dictionary: &[u8], size: usize) -> Option<Vec<u8>> {
-    let (mut object, mut level) = (Vec::with_capacity(size), 0);
-    while let Some(&first) = steps.split_off_first() {
-        let (origin, few) = (first >> 6, usize::from(first) & MANY);
-        let brief = first & BRIEF != 0;
-        let literals = if brief { few >> 4 } else { few + if few == MANY { number(&mut steps)? } else { 0 } };
-        object.extend_from_slice(steps.split_off(..literals)?);
-        level += literals;
-        let length = if brief { WINDOW + (few & 15) } else { number(&mut steps)? };
-        match origin {
-            Origin::DICTIONARY_AHEAD => level += number(&mut steps)?,
-            Origin::DICTIONARY_BEHIND => level = level.checked_sub(number(&mut steps)?)?,
-            _ => {}
-        }
-        if origin == Origin::ITSELF {
-            let from = object.len().checked_sub(number(&mut steps)?).filter(|from| *from < object.len())?;
-            // A copy may overlap its own output.
-            let end = object.len() + length;
-            while object.len() < end {
-                object.extend_from_within(from..object.len().min(from + end - object.len()));
-            }
-        } else if length > 0 {
-            object.extend_from_slice(dictionary.get(level..level + length)?);
-        }
-        level += length;
+fn relative(from: usize, in_step: usize) -> Origin {
+    match from.checked_sub(in_step) {
+        Some(0) => Origin::InStep,
+        Some(distance) => Origin::Ahead(distance),
+        None => Origin::Behind(in_step - from),
     }
-    Some(object)
-}
-
-#[inline]
-fn number(steps: &mut &[u8]) -> Option<usize> {
-    evenkeel_protobuf::take_varint(steps).ok()?.try_into().ok()
 }
 
 fn address_size(address: usize) -> usize {
@@ -234,11 +174,30 @@ fn likeness(source: &[u8], from: usize, first: u64, rest: &[u8]) -> usize {
     }
 }
 
-/// Siblings mostly differ by a value of the same length. Gives that length, and that of the likeness after it.
-fn rejoin(known: &[u8], rest: &[u8]) -> Option<(usize, usize)> {
-    let pairs = known.windows(8).zip(rest.windows(8));
-    let gap = pairs.take(LONGEST_VALUE).position(|(a, b)| a == b)?;
-    Some((gap, common_prefix(&known[gap..], &rest[gap..])))
+/// Siblings mostly differ by a value of the same length, or nearly. Gives the length of that value in `rest`, and the
+/// place in `known` and the length of the likeness after it.
+#[inline(always)]
+fn rejoin(known: &[u8], level: usize, rest: &[u8]) -> Option<(usize, usize, usize)> {
+    let mut gap = 0;
+    while gap < LONGEST_VALUE {
+        let Some((ours, theirs)) = word(rest, gap).zip(word(known, level + gap)) else { break };
+        let difference = ours ^ theirs;
+        if difference == 0 {
+            return Some((gap, level + gap, common_prefix(&known[level + gap..], &rest[gap..])));
+        }
+        gap += 8 - difference.leading_zeros() as usize / 8;
+    }
+    for mut gap in (0..LONGEST_VALUE).step_by(4) {
+        let (wanted, start) = (word(rest, gap)?, (level + gap).saturating_sub(LARGEST_SHIFT));
+        let near = known.get(start..)?.first_chunk::<{ 2 * LARGEST_SHIFT + 8 }>()?;
+        let Some(found) = (0..=2 * LARGEST_SHIFT).find(|&at| word(near, at) == Some(wanted)) else { continue };
+        let mut from = start + found;
+        while gap > 0 && from > 0 && known[from - 1] == rest[gap - 1] {
+            (gap, from) = (gap - 1, from - 1);
+        }
+        return Some((gap, from, common_prefix(&known[from..], &rest[gap..])));
+    }
+    None
 }
 
 fn common_prefix(a: &[u8], b: &[u8]) -> usize {
@@ -256,7 +215,7 @@ fn common_prefix(a: &[u8], b: &[u8]) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::seeds::fuzz;
+    use crate::{object::steps::decode, testing::seeds::fuzz};
 
     #[test]
     fn fuzzing_whatever_is_encoded_decodes() {
@@ -268,10 +227,11 @@ mod tests {
             Dictionary::new(known.into(), Kinship::Sibling),
             Dictionary::new(Vec::new(), Kinship::Sibling),
         ];
-        fuzz(&[known, b"", &[7; 300]], |object| {
+        let ids = br#"{"name":"web-xy","id":"0123456789abcdef0123456789abcdef0","tier":"web-xy"},"ports":[80,80,80,80"#;
+        fuzz(&[known, ids, b"", &[7; 300]], |object| {
             for dictionary in &dictionaries {
                 let steps = encoder.encode(object, dictionary);
-                assert_eq!(decode(steps, dictionary.bytes(), object.len()).as_deref(), Some(object));
+                assert_eq!(decode(steps, &dictionary.bytes).as_deref(), Some(object));
             }
         });
     }
@@ -292,5 +252,17 @@ mod tests {
         let object =
             [&known[..1000], b"x", &known[1001..2000], &known[2500..3000], b"new", &known[3000..], &[0; 900]].concat();
         assert!(Encoder::default().encode(&object, &Dictionary::new(known, Kinship::Sibling)).len() < 32);
+    }
+
+    #[test]
+    fn a_digest_costs_half_its_length_and_a_value_that_recurs_is_written_once() {
+        let object = |id: &str, time: &str| {
+            let parts = (0..20).map(|n| format!("condition number {n} has held since {time}, "));
+            parts.chain([format!("the container is {id}, and that is all")]).collect::<String>().into_bytes()
+        };
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut id = || (0..64).map(|_| random.digit(16)).collect::<String>();
+        let dictionary = Dictionary::new(object(&id(), "abcdefgh"), Kinship::Sibling);
+        assert!(Encoder::default().encode(&object(&id(), "stuvwxyz"), &dictionary).len() <= 20 * 2 + 8 + 32 + 10);
     }
 }

@@ -1,7 +1,7 @@
 //! The little that evenkeel needs to know of every object, read without decoding the rest.
 
-use super::malformed;
-use crate::model::{HashSet, Key, Kind, Result, Selector, Version, digest, kind::split_api_version};
+use super::{malformed, outline::Outline};
+use crate::model::{Error, HashSet, Key, Kind, Result, Selector, Version, digest, kind::split_api_version};
 use evenkeel_protobuf::{Fields, Wire};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -13,17 +13,11 @@ pub struct Head {
     pub key: Key,
     pub version: Version,
     pub terminating: bool,
-    uid: Uid,
-    /// The controller's group, kind, name and UID, then each label's key and value. Each ends with a NUL. Siblings
-    /// have the same, and share it.
+    /// Nearly every UID is a UUID, which then needs no allocation. Any other is in `text`, and this is `None`.
+    uid: Option<[u8; 36]>,
+    /// An unusual UID, the controller's group, kind, name and UID, and then each label's key and value. Each ends with
+    /// a NUL. Siblings have the same, and share it.
     text: Arc<str>,
-}
-
-/// Nearly every UID is a UUID, which then needs no allocation.
-#[derive(Debug)]
-enum Uid {
-    Usual([u8; 36]),
-    Other(Box<str>),
 }
 
 /// The texts of one watch's heads.
@@ -66,19 +60,19 @@ impl Owner<'_> {
 impl Head {
     pub fn uid(&self) -> &str {
         match &self.uid {
-            Uid::Usual(bytes) => str::from_utf8(bytes).unwrap_or_default(),
-            Uid::Other(text) => text,
+            Some(bytes) => str::from_utf8(bytes).unwrap_or_default(),
+            None => self.text.split('\0').next().unwrap_or_default(),
         }
     }
 
     pub fn controller(&self) -> Option<Owner<'_>> {
-        let mut parts = self.text.split('\0');
+        let mut parts = self.text.split('\0').skip(1);
         let owner = Owner { group: parts.next()?, kind: parts.next()?, name: parts.next()?, uid: parts.next()? };
         Some(owner).filter(|owner| !owner.uid.is_empty())
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut parts = self.text.split('\0').skip(4);
+        let mut parts = self.text.split('\0').skip(5);
         std::iter::from_fn(move || Some((parts.next()?, parts.next()?)))
     }
 
@@ -102,6 +96,8 @@ pub struct Scan {
     pub family: Option<u64>,
     /// Where a JSON object's `managedFields` are.
     pub managed_fields: Range<usize>,
+    /// Where the UID stands, unless it is written with escapes.
+    pub uid_at: Option<usize>,
     /// Whether a JSON object says what kind it is. The items of a built-in list do not.
     pub typed: bool,
 }
@@ -119,9 +115,10 @@ struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    fn into_scan(self) -> Scan {
+    fn into_scan(self, object: &[u8]) -> Scan {
         let Owner { group, kind, name, uid } = self.controller;
-        let fixed = [group, kind, name, uid];
+        let usual_uid = self.uid.as_bytes().try_into().ok();
+        let fixed = [if usual_uid.is_some() { "" } else { self.uid }, group, kind, name, uid];
         let parts = || fixed.into_iter().chain(self.labels.iter().flat_map(|(key, value)| [*key, *value]));
         let mut text = String::with_capacity(parts().map(|part| part.len() + 1).sum());
         for part in parts() {
@@ -139,11 +136,12 @@ impl Parts<'_> {
                 key: Key::from_parts(self.namespace, self.name),
                 version: Version::parse(self.version),
                 terminating: self.terminating,
-                uid: self.uid.as_bytes().try_into().map_or_else(|_| Uid::Other(self.uid.into()), Uid::Usual),
+                uid: usual_uid,
                 text: text.into(),
             },
             family: family.map(|template| digest((self.namespace, template))),
             managed_fields: 0..0,
+            uid_at: self.uid.as_ptr().addr().checked_sub(object.as_ptr().addr()).filter(|at| *at < object.len()),
             typed: true,
         }
     }
@@ -187,8 +185,53 @@ struct JsonOwner<'a> {
 
 /// serde_json skips what it is not asked for without recursion, so no depth is too great.
 pub fn scan_json(bytes: &[u8]) -> Result<Scan> {
-    let JsonObject { kind, metadata } = serde_json::from_slice(bytes)
-        .map_err(|error| malformed(format_args!("no object's metadata at column {}", error.column())))?;
+    match scan_outline(bytes) {
+        Some((scan, length)) if bytes[length..].iter().all(|byte| b" \t\r\n".contains(byte)) => Ok(scan),
+        _ => serde_json::from_slice(bytes).map(|object| json_scan(object, bytes)).map_err(no_metadata),
+    }
+}
+
+/// Scans the object that `bytes` begins with, and gives its length. `None` if more bytes may complete it.
+pub fn scan_first_json(bytes: &[u8]) -> Result<Option<(Scan, usize)>> {
+    scan_outline(bytes).map_or_else(|| scan_slowly(bytes), |found| Ok(Some(found)))
+}
+
+/// Shows serde_json only the little that it must read.
+fn scan_outline(bytes: &[u8]) -> Option<(Scan, usize)> {
+    let Outline { length, kind, metadata, managed_fields } = Outline::of(bytes)?;
+    let (metadata, typed) = (metadata?, str::from_utf8(kind.map_or(b"null", |kind| &bytes[kind])).ok()? != "null");
+    let managed_fields = managed_fields.filter(|place| &bytes[place.clone()] != b"null").unwrap_or_default();
+    str::from_utf8(&bytes[managed_fields.clone()]).ok()?;
+    let (before, after) = match managed_fields.is_empty() {
+        true => (metadata, 0..0),
+        false => (metadata.start..managed_fields.start, managed_fields.end..metadata.end),
+    };
+    let filler: &[u8] = if after.is_empty() { b"" } else { b"null" };
+    let slim = [&bytes[before.clone()], filler, &bytes[after.clone()]].concat();
+    let mut scan = json_scan(JsonObject { kind: None, metadata: serde_json::from_slice(&slim).ok()? }, &slim);
+    if let Some(at) = &mut scan.uid_at {
+        *at += if *at < before.len() { before.start } else { after.start - before.len() - filler.len() };
+    }
+    Some((Scan { managed_fields, typed, ..scan }, length))
+}
+
+fn scan_slowly(bytes: &[u8]) -> Result<Option<(Scan, usize)>> {
+    let mut objects = serde_json::Deserializer::from_slice(bytes).into_iter();
+    match objects.next() {
+        Some(Ok(object)) => Ok(Some((json_scan(object, bytes), objects.byte_offset()))),
+        // A number that is cut short is called invalid.
+        Some(Err(error)) if !error.is_eof() && !matches!(bytes.last(), Some(b'-' | b'+' | b'.' | b'e' | b'E')) => {
+            Err(no_metadata(error))
+        }
+        _ => Ok(None),
+    }
+}
+
+fn no_metadata(error: serde_json::Error) -> Error {
+    malformed(format_args!("no object's metadata at column {}", error.column()))
+}
+
+fn json_scan(JsonObject { kind, metadata }: JsonObject<'_>, bytes: &[u8]) -> Scan {
     let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
     let parts = Parts {
         namespace: &metadata.namespace.0,
@@ -209,7 +252,7 @@ pub fn scan_json(bytes: &[u8]) -> Result<Scan> {
         let start = raw.get().as_ptr().addr() - bytes.as_ptr().addr();
         start..start + raw.get().len()
     });
-    Ok(Scan { managed_fields, typed: kind.is_some(), ..parts.into_scan() })
+    Scan { managed_fields, typed: kind.is_some(), ..parts.into_scan(bytes) }
 }
 
 /// The numbers are those of `ObjectMeta` and `OwnerReference`, which never change.
@@ -233,7 +276,7 @@ pub fn scan_protobuf(bytes: &[u8]) -> Result<Scan> {
             _ => {}
         }
     }
-    Ok(parts.into_scan())
+    Ok(parts.into_scan(bytes))
 }
 
 /// The first length-delimited field with this number. A missing one is empty.
@@ -250,4 +293,32 @@ pub fn member(message: &[u8], wanted: u32) -> Result<&[u8]> {
 
 pub fn text(bytes: &[u8]) -> Result<&str> {
     str::from_utf8(bytes).map_err(malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::seeds::fuzz;
+
+    #[test]
+    fn fuzzing_the_quick_scan_accepts_only_what_serde_json_does_and_finds_the_same() {
+        let samples: [&[u8]; 2] = [
+            br#"{"kind":"K","metadata":{"labels":{"k":"v"},"managedFields":[{"a\"":{}}],"name":"a","uid":"u"},"n":[-0.5e+3,10]}"#,
+            br#"{"metadata":{"uid":"u","managedFields":[]},"spec":{"a":[true,false,null,{},[[1]]],"b":"a rather long \u00e9\n"}}"#,
+        ];
+        assert!(samples.iter().all(|sample| scan_outline(sample).is_some()));
+        let facts = |(scan, length): (Scan, usize)| {
+            (format!("{:?}", scan.head), scan.family, scan.managed_fields, scan.uid_at, scan.typed, length)
+        };
+        fuzz(&samples, |bytes| {
+            if let Some(quick) = scan_outline(bytes) {
+                assert_eq!(
+                    Some(facts(quick)),
+                    scan_slowly(bytes).ok().flatten().map(facts),
+                    "{}",
+                    bytes.escape_ascii()
+                );
+            }
+        });
+    }
 }

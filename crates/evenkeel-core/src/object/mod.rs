@@ -6,8 +6,11 @@ pub mod difference;
 pub mod encoding;
 pub mod head;
 pub mod memo;
+mod models;
+mod outline;
 pub mod pack;
 pub mod record;
+mod steps;
 
 pub use {
     encoding::{Encoding, malformed},

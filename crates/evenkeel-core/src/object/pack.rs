@@ -1,10 +1,15 @@
 //! Compressing objects against their likes.
 //!
-//! Objects of one kind resemble each other, and siblings almost match. So the first of a family is compressed against
-//! an exemplar of the kind, and the rest against the first. Nothing is trained or shipped, and a dictionary lives
-//! exactly as long as something that was compressed against it.
+//! Objects of one kind resemble each other, those of one shape more so, and siblings almost match. So the first of a
+//! shape is compressed against an exemplar of the kind, the first of a family against that, and the rest against the
+//! first. Nothing is trained or shipped, and a dictionary lives exactly as long as something that was compressed against
+//! it.
 
-use super::delta::{self, Dictionary, Encoder, Kinship};
+use super::{
+    delta::{Dictionary, Encoder, Kinship},
+    models::{Models, Sketch},
+    steps,
+};
 use crate::model::{HashMap, Key, digest};
 use std::{
     borrow::Cow,
@@ -14,9 +19,9 @@ use std::{
 /// An object's wire bytes.
 pub struct Packed {
     bytes: Box<[u8]>,
-    /// The dictionary and the unpacked length. `None` if `bytes` is not compressed. If `bytes` is empty, the dictionary
-    /// is the object itself, which is how one that others are compressed against is held.
-    base: Option<(Arc<Packed>, usize)>,
+    /// The dictionary. `None` if `bytes` is not compressed. If `bytes` is empty, the dictionary is the object itself,
+    /// which is how one that others are compressed against is held.
+    base: Option<Arc<Packed>>,
 }
 
 impl Packed {
@@ -26,35 +31,39 @@ impl Packed {
 
     fn compressed(object: &[u8], steps: &[u8], base: Arc<Self>) -> Self {
         match steps.len() < object.len() {
-            true => Self { bytes: steps.into(), base: Some((base, object.len())) },
+            true => Self { bytes: steps.into(), base: Some(base) },
             false => Self::plain(object.to_vec()),
         }
     }
 
     /// Makes it a dictionary, which lives while the first result or anything that is compressed against it does.
     fn share(self) -> (Self, Weak<Self>) {
-        let (length, shared) = (self.unpacked_len(), Arc::new(self));
+        let shared = Arc::new(self);
         let dictionary = Arc::downgrade(&shared);
-        (Self { bytes: Box::default(), base: Some((shared, length)) }, dictionary)
+        (Self { bytes: Box::default(), base: Some(shared) }, dictionary)
     }
 
     pub fn unpack(&self) -> Cow<'_, [u8]> {
         match &self.base {
             None => Cow::Borrowed(&self.bytes),
-            Some((base, _)) if self.bytes.is_empty() => base.unpack(),
+            Some(base) if self.bytes.is_empty() => base.unpack(),
             // These bytes never left the process. If they were corrupt, the object would read as undecodable.
-            Some((base, length)) => delta::decode(&self.bytes, &base.unpack(), *length).unwrap_or_default().into(),
+            Some(base) => steps::decode(&self.bytes, &base.unpack()).unwrap_or_default().into(),
         }
     }
 
     pub fn unpacked_len(&self) -> usize {
-        self.base.as_ref().map_or(self.bytes.len(), |(_, length)| *length)
+        match &self.base {
+            None => self.bytes.len(),
+            Some(base) if self.bytes.is_empty() => base.unpacked_len(),
+            Some(_) => steps::decoded_len(&self.bytes),
+        }
     }
 
     /// The memory that it points to, with a fair share of what is shared.
     pub fn bytes(&self) -> f64 {
         let share = |base: &Arc<Self>| (size_of::<Self>() as f64 + base.bytes()) / Arc::strong_count(base) as f64;
-        self.bytes.len() as f64 + self.base.as_ref().map_or(0.0, |(base, _)| share(base))
+        self.bytes.len() as f64 + self.base.as_ref().map_or(0.0, share)
     }
 }
 
@@ -80,36 +89,58 @@ pub struct Packer {
     /// Each family's first member, and a digest of its key.
     elders: HashMap<u64, (Weak<Packed>, u64)>,
     sweep_at: usize,
-    /// The last elder that was used. A list is sorted by name, so siblings come together.
-    elder: Prepared,
+    models: Models<Packed>,
+    /// The last elder or model that was used. A list is sorted by name, so siblings come together.
+    last: Prepared,
     encoder: Encoder,
 }
 
 impl Packer {
-    pub fn pack(&mut self, key: &Key, family: Option<u64>, bytes: &[u8]) -> Packed {
+    pub fn pack<'a>(
+        &mut self,
+        key: &Key,
+        family: Option<u64>,
+        labels: impl Iterator<Item = (&'a str, &'a str)>,
+        bytes: &[u8],
+    ) -> Packed {
         let Some(family) = family else { return self.against_exemplar(bytes) };
         let key = digest(key);
         // An elder's own update takes its place. Otherwise an only child would keep its past for ever.
         let elder = self.elders.get(&family).filter(|(_, elder)| *elder != key).and_then(|(elder, _)| elder.upgrade());
-        if let Some(elder) = elder {
-            let source = Arc::downgrade(&elder);
-            if !self.elder.source.ptr_eq(&source) {
-                self.elder =
-                    Prepared { source, dictionary: Dictionary::new(elder.unpack().into_owned(), Kinship::Sibling) };
-            }
-            let packed = Packed::compressed(bytes, self.encoder.encode(bytes, &self.elder.dictionary), elder);
-            // A family changes, as when its Pods start. A member that is unlike the elder becomes the next one.
-            if packed.bytes.len() <= bytes.len() / 6 {
-                return packed;
-            }
+        // A family changes, as when its Pods start. A member that is unlike the elder becomes the next one.
+        if let Some(packed) = elder.and_then(|elder| self.against(elder, bytes, bytes.len() / 6)) {
+            return packed;
         }
-        let (packed, elder) = self.against_exemplar(bytes).share();
+        let (packed, elder) = self.make_elder(key, Sketch::of(labels), bytes);
         if self.elders.len() >= self.sweep_at {
             self.elders.retain(|_, (elder, _)| elder.strong_count() > 0);
             self.sweep_at = 64 + self.elders.len() * 5 / 4;
         }
         self.elders.insert(family, (elder, key));
         packed
+    }
+
+    fn make_elder(&mut self, key: u64, sketch: Sketch, bytes: &[u8]) -> (Packed, Weak<Packed>) {
+        let limit = self.models.worthwhile_size(bytes.len());
+        if let Some(packed) = self.models.closest(key, &sketch).and_then(|model| self.against(model, bytes, limit)) {
+            self.models.note_success();
+            return packed.share();
+        }
+        let packed = self.against_exemplar(bytes);
+        let sizes = (packed.bytes.len(), bytes.len());
+        let (packed, model) = packed.share();
+        self.models.add(key, sketch, model.clone(), sizes);
+        (packed, model)
+    }
+
+    /// `None` if it would take more than `limit` bytes.
+    fn against(&mut self, like: Arc<Packed>, bytes: &[u8], limit: usize) -> Option<Packed> {
+        let source = Arc::downgrade(&like);
+        if !self.last.source.ptr_eq(&source) {
+            self.last = Prepared { source, dictionary: Dictionary::new(like.unpack().into_owned(), Kinship::Sibling) };
+        }
+        let steps = self.encoder.encode(bytes, &self.last.dictionary);
+        (steps.len() <= limit).then(|| Packed::compressed(bytes, steps, like))
     }
 
     fn against_exemplar(&mut self, bytes: &[u8]) -> Packed {
@@ -141,6 +172,7 @@ impl Packer {
 mod tests {
     use super::*;
     use proptest::prelude::*;
+    use std::iter::empty;
 
     fn noise(seed: u64, length: usize) -> Vec<u8> {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -152,17 +184,29 @@ mod tests {
         let mut packer = Packer::default();
         let members = (0..100).map(|n| {
             let bytes = [noise(n % 2, 4000), noise(100 + n, 50)].concat();
-            packer.pack(&n.to_string().into(), Some(n % 2), &bytes)
+            packer.pack(&n.to_string().into(), Some(n % 2), empty(), &bytes)
         });
         let members: Vec<_> = members.collect();
         assert!(members.iter().map(Packed::bytes).sum::<f64>() < 2.0 * 4100.0 + 100.0 * 150.0);
     }
 
     #[test]
+    fn families_of_one_shape_cost_little_more_than_their_difference() {
+        let mut packer = Packer::default();
+        let members = (0..1000).map(|n| {
+            let (shape, name) = ((n % 20).to_string(), n.to_string());
+            let (labels, bytes) = ([("app", &*shape), ("release", &*name)], [noise(n % 20, 4000), noise(100 + n, 50)]);
+            packer.pack(&(&name).into(), Some(n), labels.into_iter(), &bytes.concat())
+        });
+        let members: Vec<_> = members.collect();
+        assert!(members.iter().map(Packed::bytes).sum::<f64>() < 60.0 * 4100.0 + 1000.0 * 150.0);
+    }
+
+    #[test]
     fn a_dictionary_goes_with_the_last_object_that_needs_it() {
         let mut packer = Packer::default();
-        let first = packer.pack(&"a".into(), Some(1), &noise(1, 999));
-        let second = packer.pack(&"b".into(), Some(1), &noise(1, 1000));
+        let first = packer.pack(&"a".into(), Some(1), empty(), &noise(1, 999));
+        let second = packer.pack(&"b".into(), Some(1), empty(), &noise(1, 1000));
         let dictionary = packer.exemplar.source.clone();
         drop(first);
         assert_eq!(second.unpack(), noise(1, 1000));
@@ -178,7 +222,7 @@ mod tests {
             let mut kept = Vec::new();
             for (seed, family, length) in objects {
                 let bytes = noise(seed, length);
-                kept.push(packer.pack(&(length % 3).to_string().into(), family.checked_sub(1), &bytes));
+                kept.push(packer.pack(&(length % 3).to_string().into(), family.checked_sub(1), empty(), &bytes));
                 prop_assert_eq!(&*kept[kept.len() - 1].unpack(), &bytes[..]);
             }
         }

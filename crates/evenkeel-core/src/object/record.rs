@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::{
     borrow::Cow,
+    num::NonZeroU16,
     ops::Deref,
     sync::{
         Arc, OnceLock,
@@ -21,6 +22,8 @@ use std::{
 pub struct Record {
     head: Head,
     body: Packed,
+    /// Where the body has zeros in place of the UID, which the head holds anyway.
+    uid_at: Option<NonZeroU16>,
     format: Format,
     /// Of the wire bytes. One version can name two contents, after a restore or a change to a CRD's defaults.
     digest: u64,
@@ -37,19 +40,18 @@ pub struct Arrival<'a> {
 }
 
 impl<'a> Arrival<'a> {
-    pub fn json(bytes: Cow<'a, [u8]>, kind: &Kind) -> Result<Self> {
-        let mut scan = scan_json(&bytes)?;
-        let mut bytes = bytes;
+    pub fn json(mut scan: Scan, mut bytes: Cow<'a, [u8]>, kind: &Kind) -> Self {
         if !scan.typed {
             let typed = decode::with_type(bytes.trim_ascii_start(), kind);
             let place = &mut scan.managed_fields;
             if place.end > place.start {
                 *place = place.start + typed.len() - bytes.len()..place.end + typed.len() - bytes.len();
             }
+            scan.uid_at = scan.uid_at.map(|at| at + typed.len() - bytes.len());
             bytes = typed.into();
         }
         let format = Format::Json { managed_fields: scan.managed_fields.start as u32..scan.managed_fields.end as u32 };
-        Ok(Self::new(scan, bytes, format))
+        Self::new(scan, bytes, format)
     }
 
     pub fn new(scan: Scan, bytes: Cow<'a, [u8]>, format: Format) -> Self {
@@ -66,44 +68,61 @@ impl<'a> Arrival<'a> {
     }
 
     pub fn pack(self, packer: &mut Packer) -> Arc<Record> {
-        let body = packer.pack(&self.scan.head.key, self.scan.family, &self.bytes);
-        Record::new(self.scan.head, body, self.format, self.digest)
+        let Self { scan: Scan { head, family, uid_at, .. }, mut bytes, format, digest } = self;
+        let uid = head.uid().as_bytes();
+        let uid_at = uid_at.filter(|at| bytes.len() <= u16::MAX.into() && bytes.get(*at..at + uid.len()) == Some(uid));
+        let uid_at = uid_at.and_then(|at| NonZeroU16::new(at as u16));
+        if let Some(at) = uid_at {
+            bytes.to_mut()[at.get().into()..][..uid.len()].fill(0);
+        }
+        let body = packer.pack(&head.key, family, head.labels(), &bytes);
+        Record::new(head, body, uid_at, format, digest)
     }
 }
 
 impl Record {
-    fn new(head: Head, body: Packed, format: Format, digest: u64) -> Arc<Self> {
-        Arc::new(Self { head, body, format, digest, memo: OnceLock::new(), was_read: AtomicBool::new(false) })
+    fn new(head: Head, body: Packed, uid_at: Option<NonZeroU16>, format: Format, digest: u64) -> Arc<Self> {
+        Arc::new(Self { head, body, uid_at, format, digest, memo: OnceLock::new(), was_read: AtomicBool::new(false) })
+    }
+
+    fn wire(&self) -> Cow<'_, [u8]> {
+        let (mut bytes, uid) = (self.body.unpack(), self.uid().as_bytes());
+        if let Some(at) = self.uid_at.map(|at| usize::from(at.get()))
+            && let Some(place) = bytes.to_mut().get_mut(at..at + uid.len())
+        {
+            place.copy_from_slice(uid);
+        }
+        bytes
     }
 
     /// A response. It is not compressed, because the watch will soon replace it.
     pub fn from_json(bytes: Vec<u8>, kind: &Kind) -> Result<Arc<Self>> {
-        let Arrival { scan, bytes, format, digest } = Arrival::json(bytes.into(), kind)?;
-        Ok(Self::new(scan.head, Packed::plain(bytes.into_owned()), format, digest))
+        let Arrival { scan, bytes, format, digest } = Arrival::json(scan_json(&bytes)?, bytes.into(), kind);
+        Ok(Self::new(scan.head, Packed::plain(bytes.into_owned()), None, format, digest))
     }
 
     /// What a `metadata_only` cache keeps of a response.
     pub fn metadata_alone(&self, kind: &Kind) -> Result<Arc<Self>> {
-        Self::from_json(decode::metadata_alone(&self.body.unpack(), Encoding::Json)?, kind)
+        Self::from_json(decode::metadata_alone(&self.wire(), Encoding::Json)?, kind)
     }
 
     /// Without `managedFields`.
     pub fn decode<T: DeserializeOwned>(&self, kind: &Kind) -> Result<T> {
-        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), Extent::WithoutManagedFields)
+        decode::decode(&self.wire(), &self.format, (kind, &self.key), Extent::WithoutManagedFields)
     }
 
     /// As [`Record::decode`], and without the body if `T` has no use for it.
     pub fn decode_object<T: Object>(&self, kind: &Kind) -> Result<T> {
         let extent = if T::metadata_api() { Extent::Metadata } else { Extent::WithoutManagedFields };
-        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), extent)
+        decode::decode(&self.wire(), &self.format, (kind, &self.key), extent)
     }
 
     pub fn decode_metadata_with_managed_fields(&self, kind: &Kind) -> Result<PartialObjectMeta> {
-        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), Extent::MetadataWithManagedFields)
+        decode::decode(&self.wire(), &self.format, (kind, &self.key), Extent::MetadataWithManagedFields)
     }
 
     pub fn decode_with_managed_fields<T: DeserializeOwned>(&self, kind: &Kind) -> Result<T> {
-        decode::decode(&self.body.unpack(), &self.format, (kind, &self.key), Extent::Everything)
+        decode::decode(&self.wire(), &self.format, (kind, &self.key), Extent::Everything)
     }
 
     /// Whether the object is within a cache's selectors. `None` if only the server can tell.
@@ -130,7 +149,7 @@ impl Record {
 
     /// Whether two copies of one version say different things. `None` if their encodings keep that from being told.
     pub fn differs_from(&self, twin: &Record) -> Option<bool> {
-        let parse = |record: &Record| serde_json::from_slice::<Value>(&record.body.unpack()).ok();
+        let parse = |record: &Record| serde_json::from_slice::<Value>(&record.wire()).ok();
         match (&self.format, &twin.format) {
             _ if self.same_bytes(twin) => Some(false),
             (Format::Json { .. }, Format::Json { .. }) => Some(parse(self)? != parse(twin)?),

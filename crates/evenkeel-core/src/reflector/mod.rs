@@ -22,7 +22,7 @@ pub use {
     machine::Reflector,
     messages::{Answer, Notice, Order},
     mirror::{Lesson, Mirror, Origin},
-    paging::{FIRST_PAGE, Page, next_page_limit},
+    paging::{Ask, FIRST_PAGE, Page, Pager, Pages, list_rest},
     reader::Reader,
     route::{Asker, Route},
     served::{Definition, Discovery, Served},

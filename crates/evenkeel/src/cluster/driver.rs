@@ -6,13 +6,14 @@ use crate::{
     model::{Error, ErrorKind, Freshness, Result, Shape, backoff::FOREVER, panic::contain_async},
     wire::{
         events::{EventType, Events},
+        framing::Item,
         pages,
         request::Request,
         stream::Stream,
     },
 };
 use evenkeel_core::{
-    reflector::{Answer, Order, Reflector},
+    reflector::{Answer, Order, Pager, Reflector},
     store::Table,
 };
 use std::sync::Arc;
@@ -23,12 +24,13 @@ struct Driver {
     feed: Arc<Feed>,
     reflector: Reflector,
     intake: Intake,
+    pager: Pager,
 }
 
 /// Never returns.
 pub(super) async fn run(feed: Arc<Feed>) {
     let reflector = Reflector::new(feed.transport.timeout, env::random());
-    let mut driver = Driver { intake: Intake::new(&feed.spec), reflector, feed };
+    let mut driver = Driver { intake: Intake::new(&feed.spec), pager: Pager::default(), reflector, feed };
     loop {
         let order = driver.feed.read(|mirror| driver.reflector.next(mirror, env::now()));
         driver.pass_on_notices();
@@ -101,11 +103,10 @@ impl Driver {
     }
 
     async fn list(&mut self, freshness: &Freshness) -> Result<Answer> {
-        let (request, mut listed) =
-            (self.request("list", Shape::of_list(self.feed.spec.metadata_only)), Table::default());
-        let (feed, intake) = (&self.feed, &mut self.intake);
-        let take = |item: &[u8], encoding| intake.listed(item, encoding, feed).map(|record| listed.insert(record));
-        let version = pages::list(&feed.transport, &request, freshness, take).await?;
+        let request = self.request("list", Shape::of_list(self.feed.spec.metadata_only));
+        let Self { feed, intake, pager, .. } = self;
+        let take = |listed: &mut Table, item: Item<'_>| intake.listed(item, feed).map(|record| listed.insert(record));
+        let (listed, version) = pages::collect(&feed.transport, &request, freshness, pager, take).await?;
         Ok(Answer::Listed(listed, version))
     }
 
@@ -122,13 +123,13 @@ impl Driver {
             events.push(&chunk)?;
             while let Some((event, object)) = events.next()? {
                 let answer = match (&mut listing, event) {
-                    (None, EventType::Put) => Answer::Put(self.intake.watched(object, encoding)?),
+                    (None, EventType::Put) => Answer::Put(self.intake.watched(Item::new(object, encoding))?),
                     (None, EventType::Deleted) => {
                         self.intake.head(object, encoding).map(|head| Answer::Deleted(head.key, head.version))?
                     }
                     (None, EventType::Bookmark) => Answer::Bookmark(self.intake.head(object, encoding)?.version),
                     (Some(listed), EventType::Put) => {
-                        listed.insert(self.intake.listed(object, encoding, &self.feed)?);
+                        listed.insert(self.intake.listed(Item::new(object, encoding), &self.feed)?);
                         continue;
                     }
                     (Some(_), _) if memchr::memmem::find(object, END_OF_STREAMED_LIST).is_none() => continue,

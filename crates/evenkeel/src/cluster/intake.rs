@@ -4,6 +4,7 @@ use super::feed::Feed;
 use crate::{
     env,
     model::{CacheSpec, Error, ErrorKind, Kind, Result},
+    wire::framing::Item,
 };
 use evenkeel_core::object::{
     Encoding, Record,
@@ -48,16 +49,16 @@ impl Intake {
     }
 
     /// Reuses the feed's record if the object has not changed, so that a relist needs no second copy.
-    pub fn listed(&mut self, object: &[u8], encoding: Encoding, feed: &Feed) -> Result<Arc<Record>> {
+    pub fn listed(&mut self, item: Item<'_>, feed: &Feed) -> Result<Arc<Record>> {
         env::expect_more();
-        let arrival = self.arrival(object, encoding)?;
+        let arrival = self.arrival(item)?;
         let key = &arrival.scan.head.key;
         let known = feed.read(|mirror| mirror.store.watched(key).filter(|known| arrival.is(known)).cloned());
         known.map_or_else(|| self.pack(arrival), Ok)
     }
 
-    pub fn watched(&mut self, object: &[u8], encoding: Encoding) -> Result<Arc<Record>> {
-        let arrival = self.arrival(object, encoding)?;
+    pub fn watched(&mut self, item: Item<'_>) -> Result<Arc<Record>> {
+        let arrival = self.arrival(item)?;
         self.pack(arrival)
     }
 
@@ -78,13 +79,13 @@ impl Intake {
         self.fell_back = self.message.take().is_some();
     }
 
-    fn arrival<'a>(&mut self, object: &'a [u8], encoding: Encoding) -> Result<Arrival<'a>> {
-        let bytes = match self.metadata_only && decode::has_last_applied(object) {
-            true => Cow::Owned(decode::metadata_alone(object, encoding)?),
-            false => Cow::Borrowed(object),
+    fn arrival<'a>(&mut self, Item { bytes, encoding, scan }: Item<'a>) -> Result<Arrival<'a>> {
+        let (bytes, scan) = match self.metadata_only && decode::has_last_applied(bytes) {
+            true => (Cow::Owned(decode::metadata_alone(bytes, encoding)?), None),
+            false => (Cow::Borrowed(bytes), scan),
         };
         match (encoding, self.message) {
-            (Encoding::Json, _) => Arrival::json(bytes, &self.kind),
+            (Encoding::Json, _) => Ok(Arrival::json(scan.map_or_else(|| scan_json(&bytes), Ok)?, bytes, &self.kind)),
             (Encoding::Protobuf, Some(message)) => {
                 Ok(Arrival::new(self.scan(&bytes, encoding)?, bytes, Format::Protobuf(message)))
             }

@@ -14,8 +14,11 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub fn push(&mut self, chunk: &[u8]) -> Result<(), Error> {
-        self.bytes.drain(..std::mem::take(&mut self.consumed));
-        if self.bytes.len() > LARGEST_OBJECT {
+        // What is left is moved to the front only if it is little, or in place of growing.
+        if self.rest().len() <= self.consumed / 4 || self.bytes.len() + chunk.len() > self.bytes.capacity() {
+            self.bytes.drain(..std::mem::take(&mut self.consumed));
+        }
+        if self.rest().len() > LARGEST_OBJECT {
             return Err(malformed(format_args!("an object is over the limit of {} MiB", LARGEST_OBJECT >> 20)));
         }
         // A watch lives long, and should not keep the room that its largest event needed.

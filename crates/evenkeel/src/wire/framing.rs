@@ -4,10 +4,10 @@ use super::buffer::{Buffer, LARGEST_OBJECT};
 use crate::model::Result;
 use evenkeel_core::object::{
     Encoding,
-    head::{member, text},
+    head::{Scan, member, scan_first_json, text},
     malformed,
 };
-use evenkeel_protobuf::varint;
+use evenkeel_protobuf::{Fields, Wire, varint};
 use serde::Deserialize;
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
@@ -17,11 +17,28 @@ pub(super) struct ListMetadata {
     pub version: String,
     #[serde(rename = "continue")]
     pub token: String,
+    #[serde(rename = "remainingItemCount")]
+    pub remaining: Option<i64>,
+}
+
+/// One object as the server sent it.
+pub(crate) struct Item<'a> {
+    pub bytes: &'a [u8],
+    pub encoding: Encoding,
+    /// Its head, if that was read on the way to its end.
+    pub scan: Option<Scan>,
+}
+
+impl<'a> Item<'a> {
+    pub fn new(bytes: &'a [u8], encoding: Encoding) -> Self {
+        Self { bytes, encoding, scan: None }
+    }
 }
 
 pub(super) struct Items {
     buffer: Buffer,
     parser: Parser,
+    has_ended: bool,
 }
 
 enum Parser {
@@ -35,19 +52,33 @@ impl Items {
             Encoding::Json => Parser::Json(JsonList::default()),
             Encoding::Protobuf => Parser::Protobuf(ProtobufList::default()),
         };
-        Self { buffer: Buffer::default(), parser }
+        Self { buffer: Buffer::default(), parser, has_ended: false }
     }
 
     pub fn push(&mut self, chunk: &[u8]) -> Result<()> {
         self.buffer.push(chunk)
     }
 
-    pub fn next(&mut self) -> Result<Option<&[u8]>> {
-        let length = match &mut self.parser {
-            Parser::Json(list) => list.seek(&mut self.buffer)?,
-            Parser::Protobuf(list) => list.seek(&mut self.buffer)?,
-        };
-        Ok(length.map(|length| self.buffer.take(length)))
+    /// Notes that no more will come. The last items may be held back until then.
+    pub fn end(&mut self) {
+        self.has_ended = true;
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub fn next(&mut self) -> Result<Option<Item<'_>>> {
+        Ok(match &mut self.parser {
+            Parser::Json(list) => list.seek(&mut self.buffer, self.has_ended)?.map(|(scan, length)| Item {
+                bytes: self.buffer.take(length),
+                encoding: Encoding::Json,
+                scan: Some(scan),
+            }),
+            Parser::Protobuf(list) => {
+                list.seek(&mut self.buffer)?.map(|length| Item::new(self.buffer.take(length), Encoding::Protobuf))
+            }
+        })
     }
 
     /// Fails unless the list was whole: a short one would read as deletions.
@@ -71,53 +102,60 @@ impl Items {
 struct JsonList {
     /// The list with its items taken out.
     outline: Vec<u8>,
-    /// How much of the buffer has been looked at.
-    scanned: usize,
+    /// An item is parsed once this much has arrived, so that few attempts are wasted on a part of one.
+    enough: usize,
     depth: usize,
     in_array: bool,
     in_string: bool,
+    after_backslash: bool,
 }
 
 impl JsonList {
-    /// Moves the buffer to the next whole item, and returns its length.
-    fn seek(&mut self, buffer: &mut Buffer) -> Result<Option<usize>> {
-        loop {
-            let in_item = self.in_array && self.depth > 2;
-            if !in_item && self.scanned <= buffer.rest().len() {
-                let passed = buffer.take(std::mem::take(&mut self.scanned));
-                if !(self.in_array && passed == b",") {
-                    self.outline.extend_from_slice(passed);
-                }
-                if self.outline.len() > LARGEST_OBJECT {
-                    return Err(malformed("it is not a list"));
-                }
+    /// Moves the buffer to the next whole item, and returns its head and its length.
+    fn seek(&mut self, buffer: &mut Buffer, has_ended: bool) -> Result<Option<(Scan, usize)>> {
+        while let Some(&byte) = buffer.rest().first() {
+            let among_items = self.in_array && self.depth == 2 && !self.in_string;
+            if among_items && byte == b'{' {
+                return self.item(buffer.rest(), has_ended);
             }
-            let unseen = buffer.rest().get(self.scanned..).unwrap_or_default();
-            let Some(&byte) = unseen.first() else { return Ok(None) };
-            if self.in_string {
-                let special = memchr::memchr2(b'"', b'\\', unseen);
-                self.in_string = special.is_none_or(|at| unseen[at] == b'\\');
-                // A backslash hides the next byte, which may not have arrived.
-                self.scanned += special.map_or(unseen.len(), |at| at + 1 + usize::from(self.in_string));
-                continue;
-            }
-            self.scanned += 1;
-            match byte {
-                b'"' => self.in_string = true,
-                b'{' | b'[' => {
-                    self.depth += 1;
-                    self.in_array |= self.depth == 2 && byte == b'[';
-                }
-                b'}' | b']' => {
-                    self.depth = self.depth.checked_sub(1).ok_or_else(|| malformed("its brackets do not match"))?;
-                    self.in_array &= self.depth >= 2;
-                    if in_item && self.depth == 2 {
-                        return Ok(Some(std::mem::take(&mut self.scanned)));
-                    }
-                }
-                _ => {}
+            buffer.take(1);
+            if !(among_items && (byte == b',' || byte.is_ascii_whitespace())) {
+                self.pass(byte)?;
             }
         }
+        Ok(None)
+    }
+
+    fn item(&mut self, bytes: &[u8], has_ended: bool) -> Result<Option<(Scan, usize)>> {
+        if bytes.len() < self.enough && !has_ended {
+            return Ok(None);
+        }
+        let found = scan_first_json(bytes)?;
+        self.enough = LARGEST_OBJECT.min(2 * found.as_ref().map_or(bytes.len(), |(_, length)| *length));
+        Ok(found)
+    }
+
+    /// Adds a byte to the outline.
+    fn pass(&mut self, byte: u8) -> Result<()> {
+        if self.outline.len() >= LARGEST_OBJECT {
+            return Err(malformed("it is not a list"));
+        }
+        self.outline.push(byte);
+        match byte {
+            _ if std::mem::take(&mut self.after_backslash) => {}
+            b'"' => self.in_string = !self.in_string,
+            _ if self.in_string => self.after_backslash = byte == b'\\',
+            b'{' | b'[' => {
+                self.depth += 1;
+                self.in_array |= self.depth == 2 && byte == b'[';
+            }
+            b'}' | b']' => {
+                self.depth = self.depth.checked_sub(1).ok_or_else(|| malformed("its brackets do not match"))?;
+                self.in_array &= self.depth >= 2;
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }
 
@@ -176,6 +214,10 @@ impl ProtobufList {
                 self.page = ListMetadata {
                     version: text(member(metadata, 2)?)?.into(),
                     token: text(member(metadata, 3)?)?.into(),
+                    remaining: Fields::new(metadata).find_map(|field| match field {
+                        Ok((4, Wire::Varint(count))) => Some(count as i64),
+                        _ => None,
+                    }),
                 };
             }
         }
@@ -188,28 +230,32 @@ mod tests {
 
     fn split(encoding: Encoding, bytes: &[u8], chunk: usize) -> Result<(Vec<Vec<u8>>, ListMetadata)> {
         let (mut items, mut found) = (Items::new(encoding), Vec::new());
-        for chunk in bytes.chunks(chunk) {
-            items.push(chunk)?;
+        for chunk in bytes.chunks(chunk).map(Some).chain([None]) {
+            match chunk {
+                Some(chunk) => items.push(chunk)?,
+                None => items.end(),
+            }
             while let Some(item) = items.next()? {
-                found.push(item.to_vec());
+                found.push(item.bytes.to_vec());
             }
         }
         Ok((found, items.finish()?))
     }
 
-    const JSON: &[u8] =
-        br#"{"items":[{"a":"}\"\\"},{"b":[{},[]]}],"metadata":{"continue":"t,\"[","resourceVersion":"7"}}"#;
-    const PROTOBUF: &[u8] = b"k8s\0\x0a\x01x\x12\x12\x0a\x09\x12\x017\x1a\x04t,\"[\x12\x01a\x12\x02bc";
+    const JSON: &[u8] = br#"{"items":[{"a":"}\"\\","metadata":{}}, {"metadata":{},"b":[{},[],-1.5e+3,true,"\u00e9"]}],
+        "metadata":{"continue":"t,\"[","remainingItemCount":9,"resourceVersion":"7"}}"#;
+    const PROTOBUF: &[u8] = b"k8s\0\x0a\x01x\x12\x14\x0a\x0b\x12\x017\x1a\x04t,\"[\x20\x09\x12\x01a\x12\x02bc";
 
     #[test]
     fn a_list_splits_the_same_however_it_is_chunked() {
-        let json: [&[u8]; 2] = [br#"{"a":"}\"\\"}"#, br#"{"b":[{},[]]}"#];
+        let json: [&[u8]; 2] =
+            [br#"{"a":"}\"\\","metadata":{}}"#, br#"{"metadata":{},"b":[{},[],-1.5e+3,true,"\u00e9"]}"#];
         for (encoding, bytes, expected) in [(Encoding::Json, JSON, json), (Encoding::Protobuf, PROTOBUF, [b"a", b"bc"])]
         {
             for chunk in 1..=bytes.len() {
                 let (items, page) = split(encoding, bytes, chunk).unwrap();
                 assert_eq!(items, expected);
-                assert_eq!(page, ListMetadata { version: "7".into(), token: "t,\"[".into() });
+                assert_eq!(page, ListMetadata { version: "7".into(), token: "t,\"[".into(), remaining: Some(9) });
             }
         }
     }

@@ -5,7 +5,7 @@ mod buffered;
 pub(crate) mod config;
 mod credentials;
 pub(crate) mod events;
-mod framing;
+pub(crate) mod framing;
 #[cfg(test)]
 mod fuzzing;
 pub(crate) mod http;

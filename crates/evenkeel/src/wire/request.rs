@@ -36,6 +36,10 @@ impl Request {
         Self::get("discover the API groups".into()).segment("apis")
     }
 
+    pub(super) fn release() -> Self {
+        Self::get("get the server's release".into()).segment("version")
+    }
+
     /// The discovery document of a group's version.
     pub fn discovery(group: &str, version: &str) -> Self {
         let root =

@@ -12,6 +12,7 @@ mod healing;
 pub mod helpers;
 mod history;
 mod limits;
+mod long_lists;
 mod metadata;
 mod overlay;
 mod reads;

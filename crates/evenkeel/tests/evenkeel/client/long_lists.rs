@@ -43,12 +43,10 @@ async fn a_quiet_kind_is_not_read_from_etcd_after_a_compaction() {
     rig.cluster.namespace("later").await.unwrap();
     rig.cluster.compact().await.unwrap();
     // The server takes up to 15 s to drop its snapshots.
-    let mut cost_of_pages = 0.0;
-    until("pages to come from etcd", async || {
+    let cost_of_pages = eventually("pages to come from etcd", async || {
         let before = read_from_etcd(&server).await;
         rig.other.list::<PartialObjectMeta<ConfigMap>>().namespace(&rig.namespace).await.unwrap();
-        cost_of_pages = read_from_etcd(&server).await - before;
-        cost_of_pages > 0.0
+        Some(read_from_etcd(&server).await - before).filter(|cost| *cost > 0.0)
     })
     .await;
 

@@ -9,8 +9,11 @@ pub mod hot;
 #[cfg(test)]
 mod hot_tests;
 pub mod memo;
+mod models;
+mod outline;
 pub mod pack;
 pub mod record;
+mod steps;
 pub mod weight;
 
 pub use {

@@ -6,7 +6,7 @@ pub(crate) mod config;
 mod credentials;
 mod dialer;
 pub(crate) mod events;
-mod framing;
+pub(crate) mod framing;
 #[cfg(test)]
 mod fuzzing;
 mod gate;

@@ -13,6 +13,7 @@ pub mod helpers;
 mod history;
 mod hot_set;
 mod limits;
+mod long_lists;
 mod metadata;
 mod overlay;
 mod reads;

@@ -14,7 +14,7 @@ use template::{Owner, Shape};
 const SHAPES: usize = 60;
 const NAMESPACES: usize = 400;
 /// The most Pods of a workload that is not a single Pod.
-const LARGEST: usize = 8;
+const LARGEST: usize = 12;
 
 pub fn pods(count: usize) -> impl Iterator<Item = Value> {
     let mut generator = Generator::new(count);

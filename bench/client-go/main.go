@@ -34,6 +34,14 @@ func main() {
 		TLSClientConfig:    rest.TLSClientConfig{CAFile: os.Getenv("BENCH_AUTHORITY")},
 		DisableCompression: slices.Contains(settings, "plain"),
 	}
+	switch os.Args[1] {
+	case "burst":
+		load(burst, config)
+		return
+	case "spread":
+		load(spread, config)
+		return
+	}
 	source, example := sourceOf(os.Args[1], config)
 	informer := cache.NewSharedIndexInformer(source, example, 0, cache.Indexers{})
 	if slices.Contains(settings, "trim") {
@@ -80,6 +88,11 @@ func (h *held) answer(verb, arguments string) (sum uint64) {
 		for _, object := range h.store.List() {
 			sum += fingerprint(object)
 		}
+	case "view":
+		for _, object := range h.store.List() {
+			pod := object.(*corev1.Pod)
+			sum += fnv(pod.Spec.NodeName, pod.Name)
+		}
 	case "get":
 		for range must(strconv.Atoi(argument)) - 1 {
 			h.get(key)
@@ -117,7 +130,7 @@ func (h *held) get(key string) any {
 	return object
 }
 
-// fingerprint is FNV-1a of the version and the end of a value that is this object's alone.
+// fingerprint stands for the version, and for a value that is this object's alone.
 func fingerprint(object any) uint64 {
 	metadata := object.(metav1.Object)
 	mark := string(metadata.GetUID())
@@ -130,8 +143,13 @@ func fingerprint(object any) uint64 {
 	case *Widget:
 		mark = object.Status.ContainerStatuses[0].ContainerID
 	}
+	return fnv(metadata.GetResourceVersion(), mark)
+}
+
+// fnv is FNV-1a of all of one text and the end of another.
+func fnv(whole, mark string) uint64 {
 	hash := uint64(0xcbf29ce484222325)
-	for _, text := range [...]string{metadata.GetResourceVersion(), mark[max(len(mark)-12, 0):]} {
+	for _, text := range [...]string{whole, mark[max(len(mark)-12, 0):]} {
 		for i := range len(text) {
 			hash = (hash ^ uint64(text[i])) * 0x100000001b3
 		}

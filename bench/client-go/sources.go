@@ -21,7 +21,7 @@ func sourceOf(job string, config *rest.Config) (cache.ListerWatcher, runtime.Obj
 		return cache.NewListWatchFromClient(client, resource, metav1.NamespaceAll, fields.Everything())
 	}
 	switch job {
-	case "pods":
+	case "pods", "placements":
 		return all(coreClient(config), "pods"), &corev1.Pod{}
 	case "secrets":
 		return all(coreClient(config), "secrets"), &corev1.Secret{}

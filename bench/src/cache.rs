@@ -5,13 +5,15 @@
 //! | `keys FILE` | Reads lines of `namespace/name` | How many objects the cache holds |
 //! | `read` | Gets each of those keys | The sum of their fingerprints |
 //! | `list` | Lists every object | The sum of their fingerprints |
+//! | `view` | Lists every Pod, and reads its Node | Their [`placements`] |
+//! | `bytes` | | What the library says that its cache holds |
 //! | `get KEY TIMES` | Gets one object again and again | Its fingerprint |
 //! | `await KEY VERSION` | Waits until the cache shows that version | Its fingerprint |
 //! | `use KEY` | Reads the whole of a Secret | The size of its data |
 
 use crate::kinds::Widget;
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::core::v1::{Pod, PodStatus, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodStatus, Secret, Service, ServiceAccount};
 use kube::{Resource, core::PartialObjectMeta};
 use std::{hint::black_box, sync::Arc, time::Duration};
 
@@ -39,6 +41,11 @@ pub fn digest<K: Marked>(objects: impl IntoIterator<Item = Arc<K>>) -> u64 {
     objects.into_iter().fold(0, |sum, object| sum.wrapping_add(object.fingerprint()))
 }
 
+/// Stands for the names of objects, each with the place where it is.
+pub fn placements<'a>(objects: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> u64 {
+    objects.into_iter().fold(0, |sum, (name, place)| sum.wrapping_add(fingerprint(place.unwrap_or_default(), name)))
+}
+
 fn first_container(status: Option<&PodStatus>) -> Option<&str> {
     status?.container_statuses.as_ref()?.first()?.container_id.as_deref()
 }
@@ -57,6 +64,9 @@ impl Marked for Widget {
 }
 
 impl Marked for Secret {}
+impl Marked for ConfigMap {}
+impl Marked for Service {}
+impl Marked for ServiceAccount {}
 impl<K: Resource> Marked for PartialObjectMeta<K> {}
 
 /// The size of a Secret's values.
@@ -79,6 +89,14 @@ pub trait Cache {
     fn get(&self, key: &Self::Key) -> impl Future<Output = Result<Option<Arc<Self::Object>>>>;
     /// Reads every object, and returns their [`digest`].
     fn list(&self) -> impl Future<Output = Result<u64>>;
+    /// Reads the Node of every Pod, and returns their [`placements`].
+    fn view(&self) -> Result<u64> {
+        bail!("this program has no views")
+    }
+    /// Its size, by its own account.
+    fn bytes(&self) -> Result<usize> {
+        bail!("this cache does not know its size")
+    }
     /// The [`size`] of a Secret, from the cache if its body is there.
     fn secret_size(&self, key: &Self::Key) -> impl Future<Output = Result<usize>>;
 }
@@ -103,6 +121,8 @@ pub async fn serve<C: Cache>(cache: C) -> Result<()> {
                 sum
             }
             ("list", _) => cache.list().await?,
+            ("view", _) => cache.view()?,
+            ("bytes", _) => cache.bytes()? as u64,
             ("get", Some((name, times))) => {
                 let key = key(name)?;
                 for _ in 1..times.parse::<usize>()? {

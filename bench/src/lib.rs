@@ -1,12 +1,14 @@
 //! What the driver and the Rust contestants share.
 //!
-//! A contestant is started as `PROGRAM JOB SETTINGS [NAMESPACE]`, with `KUBECONFIG` set. It prints `ready` once its
+//! A contestant is started as `PROGRAM JOB SETTINGS [NAMESPACES]`, with `KUBECONFIG` set. It prints `ready` once its
 //! caches have synced, answers each line of standard input with one line, and ends when that input does. The driver
 //! measures it from outside. `client-go/main.go` speaks the same protocol.
 
 pub mod cache;
 pub mod kinds;
+pub mod loads;
 pub mod operator;
+pub mod tally;
 
 use anyhow::{Context, Result, bail};
 use std::path::PathBuf;
@@ -29,13 +31,33 @@ pub enum Job {
     Sites,
     /// Read each Site's ConfigMap, and write nothing.
     Readers,
+    /// Cache Pods, of which only the Node is read.
+    Placements,
+    /// For each Site, read the zone of every Node.
+    Zones,
+    /// List each Site's ConfigMap by label.
+    Labelled,
+    /// For each Site, read the one busy ConfigMap.
+    Busy,
+    /// For each Site, list ConfigMaps by a negative selector of its own.
+    Negative,
+    /// Read large Secrets, whose metadata alone is cached.
+    Bodies,
+    /// Own large ConfigMaps, whose metadata alone is cached.
+    Skips,
+    /// Own many ConfigMaps at once.
+    Burst,
+    /// For each ConfigMap, read a Secret, a Service and a ServiceAccount.
+    Spread,
+    /// Cache all Pods, and read the one that each Site names.
+    OnePod,
 }
 
 /// A contestant's arguments.
 pub struct Task {
     /// What to do.
     pub job: Job,
-    /// Where an operator works.
+    /// Where an operator works. One under load takes several, with commas between them, or none to mean all.
     pub namespace: String,
     /// The only cluster that it may use.
     pub kubeconfig: PathBuf,

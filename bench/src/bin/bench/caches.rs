@@ -14,11 +14,11 @@ use bench::kinds::GROUP;
 use evenkeel_test::{Match, Proxy, Reply};
 use serde_json::{Value, json};
 
-const PODS: usize = 20_000;
+pub const PODS: usize = 20_000;
 pub const REPLICAS: usize = 50;
 const GETS: usize = 2_000_000;
 
-async fn fill_pods(stage: &Stage, pods: impl Iterator<Item = Value>, truth: &mut Truth) -> Result<()> {
+pub async fn fill_pods(stage: &Stage, pods: impl Iterator<Item = Value>, truth: &mut Truth) -> Result<()> {
     stage.fill("pods", "/api/v1/pods", pods, truth).await?;
     // The first lists after a fill are slower, whoever makes them.
     for _ in 0..2 {

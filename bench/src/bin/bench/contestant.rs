@@ -4,7 +4,7 @@ use crate::stage::{Stage, Truth};
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use evenkeel_test::Proxy;
-use std::{fs, process::Stdio, time::Duration};
+use std::{fs, path::PathBuf, process::Stdio, time::Duration};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     process::{Child, ChildStdin, ChildStdout, Command},
@@ -26,6 +26,7 @@ const fn contestant(name: &'static str, program: &'static str, settings: &'stati
 }
 
 pub const EVENKEEL: Contestant = contestant("evenkeel", "evenkeel", "");
+pub const EVENKEEL_ELECTED: Contestant = Contestant { settings: "elect", ..EVENKEEL };
 pub const DOWNLOAD: Contestant = contestant("bare download", "download", "");
 pub const KUBE: Contestant = contestant("kube-runtime", "kube-runtime", "");
 pub const KUBE_LEAN: Contestant = contestant("kube-runtime, lean", "kube-runtime", "trim,stream,one-thread,careful");
@@ -39,10 +40,32 @@ pub const GO_FAST: Contestant = Contestant {
 };
 pub const CACHES: [Contestant; 7] = [EVENKEEL, KUBE, KUBE_LEAN, KUBE_FAST, GO, GO_LEAN, GO_FAST];
 
+impl Contestant {
+    /// Code counts as memory, so the Rust contestants have a program for each role.
+    fn program(&self, job: &str) -> String {
+        let role = match (self.program, job) {
+            ("client-go" | "download", _) => "",
+            ("evenkeel", "placements") => "-views",
+            (_, "pods" | "pod-metadata" | "widgets" | "secrets" | "secret-metadata" | "placements") => "",
+            ("evenkeel", "sites" | "readers") => "-operator",
+            ("evenkeel", _) => "-load",
+            _ => "-operator",
+        };
+        format!("bench-{}{role}", self.program)
+    }
+}
+
+/// A way to the API server.
+pub struct Route {
+    pub kubeconfig: PathBuf,
+    pub server: String,
+}
+
 pub struct Running {
     pub name: &'static str,
     /// From its start until its caches had synced.
     pub wall: f64,
+    started: Instant,
     process: Child,
     input: ChildStdin,
     output: Lines<BufReader<ChildStdout>>,
@@ -59,16 +82,27 @@ impl Stage {
         self.field(contestants).repeat(self.rounds)
     }
 
-    /// Returns once it has synced. `job` may be followed by a namespace.
+    /// Through the proxy, or else straight.
+    pub fn route(&self, proxy: Option<&Proxy>) -> Route {
+        Route {
+            kubeconfig: proxy.map_or(self.cluster.kubeconfig(), Proxy::kubeconfig).into(),
+            server: proxy.map_or_else(|| self.cluster.config(), Proxy::config).cluster_url.to_string(),
+        }
+    }
+
+    /// Returns once it has synced. `job` may be followed by namespaces.
     pub async fn run(&self, contestant: Contestant, job: &[&str], proxy: Option<&Proxy>) -> Result<Running> {
-        let (config, authority) =
-            (proxy.map_or_else(|| self.cluster.config(), Proxy::config), self.file("bench-ca.pem"));
-        let certificate = STANDARD.encode(self.cluster.config().root_cert.unwrap_or_default().concat());
+        self.spawn(contestant, job, &self.route(proxy))?.ready().await
+    }
+
+    /// Returns before it is [ready](Running::ready).
+    pub fn spawn(&self, contestant: Contestant, job: &[&str], route: &Route) -> Result<Running> {
+        let (config, authority) = (self.cluster.config(), self.file("bench-ca.pem"));
+        let certificate = STANDARD.encode(config.root_cert.unwrap_or_default().concat());
         fs::write(&authority, format!("-----BEGIN CERTIFICATE-----\n{certificate}\n-----END CERTIFICATE-----\n"))?;
         let credentials = serde_json::to_value(&config.auth_info)?;
 
-        let role = if ["sites", "readers"].contains(&job[0]) { "-operator" } else { "" };
-        let program = std::env::current_exe()?.with_file_name(format!("bench-{}{role}", contestant.program));
+        let program = std::env::current_exe()?.with_file_name(contestant.program(job[0]));
         let mut command = Command::new(&program);
         command
             .arg(job[0])
@@ -76,22 +110,31 @@ impl Stage {
             .args(&job[1..])
             .env_clear()
             .envs(contestant.environment.iter().copied());
-        command.env("KUBECONFIG", proxy.map_or(self.cluster.kubeconfig(), Proxy::kubeconfig));
-        command.env("BENCH_SERVER", config.cluster_url.to_string()).env("BENCH_AUTHORITY", authority);
+        command.env("KUBECONFIG", &route.kubeconfig);
+        command.env("BENCH_SERVER", &route.server).env("BENCH_AUTHORITY", authority);
         command.env("BENCH_TOKEN", credentials["token"].as_str().unwrap_or_default());
         let started = Instant::now();
         let process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
         let mut process = process.with_context(|| format!("cannot run {}; use bench/run", program.display()))?;
         let (input, output) = process.stdin.take().zip(process.stdout.take()).context("no pipes")?;
-        let mut running =
-            Running { name: contestant.name, wall: 0.0, process, input, output: BufReader::new(output).lines() };
-        ensure!(running.line().await? == "ready", "{} is not ready", running.name);
-        running.wall = started.elapsed().as_secs_f64();
-        Ok(running)
+        Ok(Running {
+            name: contestant.name,
+            wall: 0.0,
+            started,
+            process,
+            input,
+            output: BufReader::new(output).lines(),
+        })
     }
 }
 
 impl Running {
+    pub async fn ready(mut self) -> Result<Self> {
+        ensure!(self.line().await? == "ready", "{} is not ready", self.name);
+        self.wall = self.started.elapsed().as_secs_f64();
+        Ok(self)
+    }
+
     pub async fn line(&mut self) -> Result<String> {
         let line =
             timeout(PATIENCE, self.output.next_line()).await.with_context(|| format!("{} is silent", self.name))?;
@@ -119,7 +162,7 @@ impl Running {
         Ok(self.cpu()? - before)
     }
 
-    fn proc(&self, file: &str) -> Result<String> {
+    pub fn proc(&self, file: &str) -> Result<String> {
         Ok(format!("/proc/{}/{file}", self.process.id().context("it has ended")?))
     }
 
@@ -136,8 +179,17 @@ impl Running {
 
     /// The most MiB that it has had resident.
     pub fn peak(&self) -> Result<f64> {
+        self.memory("VmHWM:")
+    }
+
+    /// The MiB that it has resident now.
+    pub fn resident(&self) -> Result<f64> {
+        self.memory("VmRSS:")
+    }
+
+    fn memory(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(self.proc("status")?)?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).with_context(|| format!("no {field}"))?;
         Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
     }
 }

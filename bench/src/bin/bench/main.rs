@@ -1,19 +1,34 @@
 //! The driver: fills a control plane, runs each contestant against it, and measures them from outside.
 
+mod bodies;
 mod caches;
 mod chart;
+mod compaction;
 mod contestant;
+mod descriptors;
+mod election;
+mod fixtures;
+mod growth;
+mod heartbeat;
+mod lists;
 mod managed_fields;
 mod operators;
 mod pods;
+mod populated;
+mod relay;
 mod report;
+mod scenario;
 mod shapes;
+mod silence;
 mod site_tests;
 mod stage;
 
-use anyhow::Result;
+use anyhow::anyhow;
 use clap::{Parser, ValueEnum};
+use futures_util::FutureExt;
 use report::Results;
+use scenario::{Scenario, Shared};
+use std::{panic::AssertUnwindSafe, process::ExitCode, time::Instant};
 
 /// Measures evenkeel beside kube-runtime and client-go. Start it with `bench/run`.
 #[derive(Parser)]
@@ -37,59 +52,30 @@ pub struct Args {
     shapes: bool,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Scenario {
-    /// Sync and read 20,000 Pods, whole and as metadata
-    Pods,
-    /// Follow 20,000 updates, and five relists
-    Changes,
-    /// Sync 20,000 Pods that share no workload
-    Unrelated,
-    /// Sync 20,000 Pods of sixty shapes, with few siblings
-    Shapes,
-    /// Sync 20,000 custom resources
-    Widgets,
-    /// Use one Secret among 2,000 large ones
-    Secrets,
-    /// Replace every workload ten times
-    Churn,
-    /// Sync 100,000 Pods against 10,000
-    Scale,
-    /// Converge 2,000 Sites, and restart over them
-    Sites,
-    /// Wake one of 1,000 and of 10,000 primaries
-    Wakes,
-    /// Run the tests of the site example on a simulated cluster and on a real one
-    Simulated,
-    /// Fill a control plane with 20,000 Pods and leave it running, for a profiler
-    Stay,
-}
-
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> ExitCode {
     let args = Args::parse();
     let all = Scenario::value_variants().split_last().map_or(&[][..], |(_stay, all)| all);
-    for scenario in if args.scenarios.is_empty() { all } else { &args.scenarios } {
+    let scenarios = if args.scenarios.is_empty() { all } else { &args.scenarios };
+    let (mut shared, mut failed) = (Shared::default(), Vec::new());
+    for (number, scenario) in scenarios.iter().enumerate() {
         eprintln!("== {scenario:?}");
-        let (stage, mut results) = (|| stage::Stage::start(&args), Results::default());
-        match scenario {
-            Scenario::Pods => caches::pods(&stage().await?, &mut results).await,
-            Scenario::Changes => caches::changes(&stage().await?, &mut results).await,
-            Scenario::Unrelated => caches::unrelated(&stage().await?, &mut results).await,
-            Scenario::Shapes => caches::shapes(&stage().await?, &mut results).await,
-            Scenario::Widgets => caches::widgets(&stage().await?, &mut results).await,
-            Scenario::Secrets => caches::secrets(&stage().await?, &mut results).await,
-            Scenario::Churn => caches::churn(&stage().await?, &mut results).await,
-            Scenario::Scale => caches::scale(&stage().await?, &mut results).await,
-            Scenario::Sites => operators::sites(&stage().await?, &mut results).await,
-            Scenario::Wakes => operators::wakes(&stage().await?, &mut results).await,
-            Scenario::Simulated => site_tests::measure(args.rounds, &mut results),
-            Scenario::Stay => caches::stay(&stage().await?, &args).await,
-        }?;
+        let (began, mut results) = (Instant::now(), Results::default());
+        let work = AssertUnwindSafe(scenario.measure(&args, &mut shared, &scenarios[number..], &mut results));
+        let outcome = work.catch_unwind().await.unwrap_or_else(|_| Err(anyhow!("the driver panicked")));
+        shared.keep_for(&scenarios[number + 1..]);
         println!("{}\n{}", results.summary(), results.details());
-        if args.publish {
-            results.publish()?;
+        match outcome.and_then(|()| if args.publish { results.publish() } else { Ok(()) }) {
+            Ok(()) => eprintln!("== {scenario:?} took {} s", began.elapsed().as_secs()),
+            Err(error) => {
+                eprintln!("== {scenario:?} failed: {error:#}");
+                failed.push(scenario);
+            }
         }
     }
-    Ok(())
+    if failed.is_empty() {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("These scenarios failed, so their figures are incomplete: {failed:?}");
+    ExitCode::FAILURE
 }

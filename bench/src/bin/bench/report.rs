@@ -17,7 +17,7 @@ enum Target {
     None,
     /// This many times less than the best peer.
     Less(f64),
-    /// At most this many times the best of the contestants whose names begin so.
+    /// At most this many times the best of the contestants whose names begin so. If that is empty, the best peer.
     Within(f64, &'static str),
     AtMost(f64),
 }
@@ -59,8 +59,34 @@ rows! {
     SECRET_METADATA: "Use 1 of 2,000 Secrets of 100 kB, metadata only: peak memory", "MiB", None;
     SECRETS: "The same with a full cache", "MiB", None;
     READ_AGAIN: "Read every Pod again: CPU", "ms", None;
-    LIST: "List every Pod: CPU", "ms", None;
-    LIST_MEMORY: "List every Pod: peak memory", "MiB", None;
+    LIST: "List every Pod: CPU", "ms", Within(1.2, "");
+    LIST_MEMORY: "List every Pod: peak memory", "MiB", Within(1.1, "kube-runtime");
+    LISTS: "Sync, then list every Pod 20 times: CPU in all", "s", Less(1.0);
+    HOT_LIST: "List every Pod, once they are hot: CPU", "ms", Within(1.2, "");
+    HOT_MEMORY: "List every Pod, once they are hot: peak memory", "MiB", Within(1.1, "kube-runtime");
+    RESTED_CACHE: "Hot Pods after 200 idle seconds: the cache", "MiB", None;
+    RESTED_RATIO: "The same against the cache just after its sync", "×", AtMost(1.1);
+    RESTED_MEMORY: "Hot Pods after 200 idle seconds: resident memory", "MiB", None;
+    VIEWS_CPU: "Sync, then list a small view of every Pod 20 times: CPU in all", "s", Less(2.0);
+    VIEWS_MEMORY: "Sync, then list a small view of every Pod 20 times: peak memory", "MiB", Less(8.0);
+    HEARTBEAT: "1,000 primaries view the Nodes, and one Node sends a heartbeat", "runs", AtMost(0.0);
+    LABELS_CPU: "10,000 primaries against 1,000, each listing one ConfigMap by label: CPU", "×", AtMost(12.0);
+    LABELS_EDIT: "Meanwhile, the longest wait of an edited primary", "s", AtMost(1.0);
+    READERS_CPU: "10,000 primaries against 1,000, all reading one busy ConfigMap: CPU", "×", AtMost(12.0);
+    READERS_EDIT: "Meanwhile, the longest wait of an edited primary", "s", AtMost(1.0);
+    SELECTORS_CPU: "10,000 negative selectors against 1,000, and changes that match none: CPU", "×", AtMost(12.0);
+    SELECTORS_EDIT: "Meanwhile, the longest wait of an edited primary", "s", AtMost(1.0);
+    BODIES: "Metadata only, read 45 unchanged Secrets of 100 kB again: requests", "a run", AtMost(0.0);
+    SKIPS: "Metadata only, own 200 unchanged ConfigMaps of 200 kB again: requests", "a run", AtMost(0.0);
+    BURST: "2,000 writes at once: most descriptors", "", AtMost(63.0);
+    NAMESPACES: "300 namespaces and four kinds: most descriptors", "", AtMost(63.0);
+    NAMESPACES_MEMORY: "300 namespaces and four kinds: peak memory", "MiB", None;
+    NAMESPACES_RATIO: "The same against the cluster-wide operator", "×", AtMost(1.5);
+    SILENCE: "A connection falls silent: time until a change is seen", "s", AtMost(15.0);
+    ELECTED_START: "A start with election, over 20,000 Pods: bytes received", "lists", AtMost(1.05);
+    HAND_OVER: "A clean hand-over: bytes received", "% of a list", AtMost(5.0);
+    COMPACTED_WALL: "Sync 20,000 quiet Pods after a compaction: wall time", "s", None;
+    COMPACTED_RATIO: "The same against a sync before the compaction", "×", AtMost(1.5);
     SITE_TESTS: "The `site` tests, simulated: wall time", "s", Less(100.0);
     SITE_TESTS_PLAIN: "The same without the sweep, against a server that already runs", "s", Less(100.0);
     IDLE_DAY: "An idle simulated day of `site-operator`: wall time", "s", AtMost(1.0);
@@ -108,12 +134,13 @@ impl Results {
         let ranking = self.ranking(row);
         let ours = ranking.iter().find(|(name, _)| *name == EVENKEEL.name)?.1;
         let peer = ranking.iter().find(|(name, _)| match row.target {
-            Target::Within(_, whom) => name.starts_with(whom),
+            Target::Within(_, whom) if !whom.is_empty() => name.starts_with(whom),
             _ => ![EVENKEEL.name, DOWNLOAD.name].contains(name),
         });
         let ratio = match peer.map(|(_, theirs)| *theirs) {
             None => String::new(),
             Some(theirs) if theirs == ours => "the same".into(),
+            Some(theirs) if theirs == 0.0 || ours == 0.0 => String::new(),
             Some(theirs) if theirs > ours => format!("{}× less", figure(theirs / ours)),
             Some(theirs) => format!("{}× more", figure(ours / theirs)),
         };

@@ -36,7 +36,8 @@ pub fn key(object: &Value) -> String {
 }
 
 fn etcd_key(resource: &str, key: &str) -> String {
-    STANDARD.encode(format!("/registry/{resource}/{key}"))
+    // The key of an object with no namespace begins with a slash.
+    STANDARD.encode(format!("/registry/{resource}/{}", key.trim_start_matches('/')))
 }
 
 impl Stage {
@@ -57,6 +58,20 @@ impl Stage {
     /// A place for a file, which goes with the cluster.
     pub fn file(&self, name: &str) -> PathBuf {
         self.cluster.kubeconfig().with_file_name(name)
+    }
+
+    pub async fn get(&self, url: &str) -> kube::Result<String> {
+        self.api.request_text(http::Request::get(url).body(Vec::new()).map_err(kube::Error::HttpError)?).await
+    }
+
+    /// Fails unless the server has this many ConfigMaps in the namespace, each with a value of this size.
+    pub async fn expect_children(&self, namespace: &str, count: usize, size: usize) -> Result<()> {
+        let list: Value =
+            serde_json::from_str(&self.get(&format!("/api/v1/namespaces/{namespace}/configmaps")).await?)?;
+        let values = list["items"].as_array().into_iter().flatten().filter_map(|map| map["data"]["value"].as_str());
+        let found = values.filter(|value| value.len() == size).count();
+        ensure!(found == count, "the server has {found} children of {count}");
+        Ok(())
     }
 
     /// Returns the revision.
@@ -116,7 +131,7 @@ impl Stage {
             "{path}?fieldSelector=metadata.name%3Dnone&resourceVersionMatch=NotOlderThan&resourceVersion={version}"
         );
         for attempt in 0.. {
-            let Err(error) = self.api.request_text(http::Request::get(&url).body(Vec::new())?).await else { break };
+            let Err(error) = self.get(&url).await else { break };
             ensure!(attempt < 200, "the API server does not catch up: {error}");
             tokio::time::sleep(Duration::from_secs(1)).await;
         }

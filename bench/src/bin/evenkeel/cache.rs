@@ -51,6 +51,10 @@ impl<K: Object + Marked> Cache for Held<K> {
         Ok(cache::digest(self.0.list::<K>().await?))
     }
 
+    fn bytes(&self) -> Result<usize> {
+        Ok(self.0.caches().iter().map(|cache| cache.bytes()).sum())
+    }
+
     async fn secret_size(&self, key: &Key) -> Result<usize> {
         Ok(cache::size(&*self.0.get::<Secret>(key).await?.context("the Secret is missing")?))
     }

@@ -8,6 +8,7 @@
 //! | `careful` | Operators keep an index, filter events, and skip the writes that would change nothing |
 
 mod operators;
+mod zones;
 
 use anyhow::{Context, Result, bail};
 use bench::{
@@ -41,7 +42,7 @@ pub fn main<const OPERATOR: bool>() -> Result<()> {
 
 async fn cache(task: &Task, client: Client) -> Result<()> {
     match task.job {
-        Job::Pods => hold::<Pod>(task, client).await,
+        Job::Pods | Job::Placements => hold::<Pod>(task, client).await,
         Job::PodMetadata => hold::<PartialObjectMeta<Pod>>(task, client).await,
         Job::Widgets => hold::<Widget>(task, client).await,
         Job::Secrets => hold::<Secret>(task, client).await,
@@ -55,6 +56,7 @@ async fn operate(task: &Task, client: Client) -> Result<()> {
         Job::Sites if task.has("careful") => operators::careful_sites(task, client).await,
         Job::Sites => operators::plain_sites(task, client).await,
         Job::Readers => operators::readers(task, client).await,
+        Job::Zones => zones::operate(task, client).await,
         _ => bail!("that is a job for a cache"),
     }
 }
@@ -109,6 +111,14 @@ impl<K: Watched + Marked> Cache for Held<K> {
 
     async fn list(&self) -> Result<u64> {
         Ok(cache::digest(self.store.state()))
+    }
+
+    fn view(&self) -> Result<u64> {
+        let pods = (&self.store as &dyn Any).downcast_ref::<Store<Pod>>().context("only Pods have a Node")?.state();
+        Ok(cache::placements(pods.iter().map(|pod| {
+            let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+            (pod.metadata.name.as_deref().unwrap_or_default(), node)
+        })))
     }
 
     async fn secret_size(&self, key: &Self::Key) -> Result<usize> {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/retry"
 )
 
 // load does a job of ../src/loads.rs with no limit on requests a second, and answers `sum` as ../src/tally.rs does.
@@ -30,14 +31,19 @@ func load(job func(*rest.RESTClient, string) uint64, config *rest.Config) {
 
 // burst applies 2,000 ConfigMaps at once.
 func burst(client *rest.RESTClient, namespace string) uint64 {
+	// An operator's caches would have opened a connection by now. With none, each request would dial its own.
+	check(client.Get().Namespace(namespace).Resource("configmaps").Do(context.Background()).Error())
 	var all sync.WaitGroup
 	var applied atomic.Uint64
 	for number := range 2000 {
 		all.Go(func() {
 			name := "child-" + strconv.Itoa(number)
 			body := `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"` + name + `"},"data":{"value":"x"}}`
-			request := client.Patch(types.ApplyPatchType).Namespace(namespace).Resource("configmaps").Name(name)
-			check(request.Param("fieldManager", "bench").Body([]byte(body)).Do(context.Background()).Error())
+			// A busy server drops some of the further connections that client-go dials.
+			check(retry.OnError(retry.DefaultBackoff, func(error) bool { return true }, func() error {
+				request := client.Patch(types.ApplyPatchType).Namespace(namespace).Resource("configmaps").Name(name)
+				return request.Param("fieldManager", "bench").Body([]byte(body)).Do(context.Background()).Error()
+			}))
 			applied.Add(1)
 		})
 	}

@@ -5,7 +5,7 @@ use crate::{
     pods::Generator,
     stage::{Stage, Truth},
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bench::{kinds::GROUP, operator::now, tally::EDITED};
 use serde_json::{Value, json};
 
@@ -75,7 +75,9 @@ impl Sites {
 impl Running {
     /// Waits until the answers of its runs add up to this.
     pub async fn answers(&mut self, sum: u64) -> Result<()> {
-        self.timed(&format!("sum {sum}"), sum).await.map(drop)
+        let answer = self.ask(&format!("sum {sum}")).await?;
+        ensure!(answer == sum, "the runs of {} are too slow, or have read something else", self.name);
+        Ok(())
     }
 
     /// Waits until it has followed this many edits. Returns the seconds that the slowest took.

@@ -97,6 +97,11 @@ impl Stage {
 
     /// Returns before it is [ready](Running::ready).
     pub fn spawn(&self, contestant: Contestant, job: &[&str], route: &Route) -> Result<Running> {
+        ensure!(
+            self.streams || !contestant.settings.contains("stream"),
+            "{} streams its list, which needs etcd 3.5; supply that through KUBEBUILDER_ASSETS, or use --alone",
+            contestant.name
+        );
         let (config, authority) = (self.cluster.config(), self.file("bench-ca.pem"));
         let certificate = STANDARD.encode(config.root_cert.unwrap_or_default().concat());
         fs::write(&authority, format!("-----BEGIN CERTIFICATE-----\n{certificate}\n-----END CERTIFICATE-----\n"))?;

@@ -16,6 +16,8 @@ pub struct Stage {
     pub cluster: Cluster,
     pub rounds: usize,
     pub alone: bool,
+    /// Whether the server can stream a list, which it cannot on etcd 3.4.
+    pub streams: bool,
     etcd: kube::Client,
     api: kube::Client,
 }
@@ -51,8 +53,11 @@ impl Stage {
             let crd = json!({"metadata": {"name": format!("{plural}.{GROUP}")}, "spec": spec});
             cluster.install_crd(serde_json::from_value(crd)?).await?;
         }
-        let (etcd, api) = (kube::Config::new(cluster.etcd_url().parse()?).try_into()?, cluster.client()?);
-        Ok(Self { cluster, rounds: args.rounds, alone: args.alone, etcd, api })
+        let (etcd, api): (kube::Client, _) =
+            (kube::Config::new(cluster.etcd_url().parse()?).try_into()?, cluster.client()?);
+        let versions: Value = etcd.request(http::Request::get("/version").body(Vec::new())?).await?;
+        let streams = !versions["etcdserver"].as_str().context("etcd gave no version")?.starts_with("3.4.");
+        Ok(Self { cluster, rounds: args.rounds, alone: args.alone, streams, etcd, api })
     }
 
     /// A place for a file, which goes with the cluster.

@@ -1,12 +1,12 @@
 use super::{Key, Kind, Selector, fields::Fields};
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 /// Which objects a cache holds, and how much of each. A feed has one too, with at most one namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CacheSpec {
     pub kind: Kind,
     /// `None` is all.
-    pub namespaces: Option<BTreeSet<String>>,
+    pub namespaces: Option<Arc<BTreeSet<String>>>,
     pub labels: Selector,
     pub fields: Fields,
     pub metadata_only: bool,
@@ -32,7 +32,7 @@ impl CacheSpec {
     /// The same, in this namespace in place of its own. `None` is all.
     pub fn in_namespace(&self, namespace: Option<&str>) -> Self {
         let Self { kind, labels, fields, metadata_only, .. } = self;
-        let namespaces = namespace.map(|name| [name.into()].into());
+        let namespaces = namespace.map(|name| Arc::new([name.into()].into()));
         Self {
             kind: kind.clone(),
             namespaces,

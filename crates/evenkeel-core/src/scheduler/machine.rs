@@ -97,7 +97,7 @@ pub struct PrimaryState {
 
 impl Scheduler {
     pub fn new(rules: Rules, random: fastrand::Rng) -> Self {
-        let queue = Queue::new(rules.backoff, rules.retry_rate, rules.period, random);
+        let queue = Queue::new(rules.primaries, rules.backoff, rules.retry_rate, rules.period, random);
         let (primaries, interests, running, slowed, notices) = Default::default();
         Self { rules, primaries, queue, interests, running, slowed, notices }
     }
@@ -303,7 +303,7 @@ impl Scheduler {
             primaries: self.primaries.len(),
             running: self.running.len(),
             slowed: self.slowed.len(),
-            queued_live: self.queue.depth(Lane::Live),
+            queued_live: self.queue.depth(Lane::Edited) + self.queue.depth(Lane::Live),
             queued_routine: self.queue.depth(Lane::Routine),
             retries_waiting: self.queue.retries.len(),
             adds: self.queue.adds,

@@ -7,30 +7,29 @@ use super::{
     messages::Cause,
     retries::{Place, Retries},
 };
-use crate::model::{Key, backoff::Backoff, pacer::Rate};
+use crate::model::{CacheId, Key, backoff::Backoff, pacer::Rate};
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
-/// While both lanes wait, one run in this many is from the routine one, so it never starves.
-const ROUTINE_SHARE: u64 = 4;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Lane {
+    /// The primary itself has changed. Somebody may be waiting to see that, behind thousands that one busy object woke.
+    Edited,
     Live,
     Routine,
 }
 
-fn lane_of(cause: &Cause) -> Lane {
-    if matches!(cause, Cause::Start | Cause::Periodic) { Lane::Routine } else { Lane::Live }
-}
+/// The lane that is looked at first, run by run. So while all wait, none starves.
+const TURNS: [Lane; 4] = [Lane::Edited, Lane::Live, Lane::Edited, Lane::Routine];
 
 #[derive(Default)]
 pub(super) enum Stage {
     #[default]
     Idle,
     Waiting {
+        lane: Lane,
         ticket: u64,
         cause: Cause,
     },
@@ -58,7 +57,7 @@ impl Slot {
     /// Whether one more change would make no difference to when it runs.
     pub fn is_woken(&self) -> bool {
         match &self.stage {
-            Stage::Waiting { cause, .. } => lane_of(cause) == Lane::Live,
+            Stage::Waiting { lane, .. } => *lane != Lane::Routine,
             Stage::Idle => matches!(self.timer, Some((_, Cause::Changed(_)))),
             Stage::Running { .. } => false,
         }
@@ -72,43 +71,69 @@ struct Waiting {
 
 /// The order of the primaries that wait, for a worker or for a time.
 pub(super) struct Queue {
+    primaries: CacheId,
     backoff: Backoff,
     period: Duration,
     random: fastrand::Rng,
-    lanes: [BTreeMap<u64, Waiting>; 2],
+    lanes: [BTreeMap<u64, Waiting>; 3],
     timers: BTreeSet<(Instant, Key)>,
     pub retries: Retries,
     /// How many objects have been put in a lane, and taken out.
     pub adds: u64,
-    starts: u64,
+    starts: usize,
 }
 
 impl Queue {
-    pub fn new(backoff: Backoff, retry_rate: Rate, period: Duration, random: fastrand::Rng) -> Self {
+    pub fn new(
+        primaries: CacheId,
+        backoff: Backoff,
+        retry_rate: Rate,
+        period: Duration,
+        random: fastrand::Rng,
+    ) -> Self {
         let (lanes, timers) = Default::default();
-        Self { backoff, period, random, lanes, timers, retries: Retries::new(retry_rate), adds: 0, starts: 0 }
+        Self {
+            primaries,
+            backoff,
+            period,
+            random,
+            lanes,
+            timers,
+            retries: Retries::new(retry_rate),
+            adds: 0,
+            starts: 0,
+        }
     }
 
     pub fn remove(&mut self, key: &Key, slot: &mut Slot) {
         self.set_timer(key, slot, None);
-        if let Stage::Waiting { ticket, cause } = std::mem::take(&mut slot.stage) {
-            self.lanes[lane_of(&cause) as usize].remove(&ticket);
+        if let Stage::Waiting { lane, ticket, .. } = std::mem::take(&mut slot.stage) {
+            self.lanes[lane as usize].remove(&ticket);
+        }
+    }
+
+    fn lane_of(&self, key: &Key, cause: &Cause) -> Lane {
+        match cause {
+            Cause::Changed(news) if news.cache == self.primaries && news.step.key == *key => Lane::Edited,
+            Cause::Start | Cause::Periodic => Lane::Routine,
+            _ => Lane::Live,
         }
     }
 
     pub fn wake(&mut self, key: &Key, slot: &mut Slot, cause: Cause, now: Instant) {
+        let lane = self.lane_of(key, &cause);
         let since = match &mut slot.stage {
             Stage::Running { again, .. } => {
                 again.get_or_insert(cause);
                 return;
             }
             // The run now has a cause of its own, and so may need a follow-up in its turn.
-            Stage::Waiting { cause: earlier @ Cause::OutdatedStatus, .. } if lane_of(&cause) == Lane::Live => {
+            Stage::Waiting { cause: earlier @ Cause::OutdatedStatus, .. } if lane == Lane::Live => {
                 return *earlier = cause;
             }
-            Stage::Waiting { cause: earlier, .. } if lane_of(earlier) <= lane_of(&cause) => return,
-            Stage::Waiting { ticket, .. } => {
-                self.lanes[Lane::Routine as usize].remove(ticket).map_or(now, |waiting| waiting.since)
+            Stage::Waiting { lane: earlier, .. } if *earlier <= lane => return,
+            Stage::Waiting { lane: earlier, ticket, .. } => {
+                self.lanes[*earlier as usize].remove(ticket).map_or(now, |waiting| waiting.since)
             }
             Stage::Idle => match slot.held_until.filter(|until| *until > now) {
                 Some(until) => return self.set_timer(key, slot, Some((until, cause))),
@@ -116,8 +141,8 @@ impl Queue {
             },
         };
         self.adds += 1;
-        self.lanes[lane_of(&cause) as usize].insert(self.adds, Waiting { key: key.clone(), since });
-        slot.stage = Stage::Waiting { ticket: self.adds, cause };
+        self.lanes[lane as usize].insert(self.adds, Waiting { key: key.clone(), since });
+        slot.stage = Stage::Waiting { lane, ticket: self.adds, cause };
         self.set_timer(key, slot, None);
     }
 
@@ -144,11 +169,9 @@ impl Queue {
 
     /// The object to run next, and since when it has waited.
     pub fn pop(&mut self) -> Option<(Key, Instant)> {
-        let [live, routine] = &mut self.lanes;
-        let (first, second) =
-            if (self.starts + 1).is_multiple_of(ROUTINE_SHARE) { (routine, live) } else { (live, routine) };
-        let (_, Waiting { key, since }) = first.pop_first().or_else(|| second.pop_first())?;
-        self.starts += 1;
+        let mut order = [TURNS[self.starts % TURNS.len()], Lane::Edited, Lane::Live, Lane::Routine].into_iter();
+        let (_, Waiting { key, since }) = order.find_map(|lane| self.lanes[lane as usize].pop_first())?;
+        self.starts = self.starts.wrapping_add(1);
         Some((key, since))
     }
 

@@ -237,3 +237,18 @@ fn neither_a_change_nor_a_first_failure_waits_behind_lasting_failures() {
     }
     assert_eq!(fresh_runs, [0, 900, 901]);
 }
+
+#[test]
+fn an_edited_primary_goes_before_those_that_a_busy_object_woke_which_still_get_their_share() {
+    let (mut scheduler, now) = started((1000..2000).map(|n| n.to_string()));
+    while let Some(key) = start_reading_the_busy_object(&mut scheduler, now) {
+        scheduler.ended(&key, Ending::Done, &Report::default(), now);
+    }
+    scheduler.changed(&change_to(2), Opinion::default(), now);
+    let (state, mut order) = (|version| Some(Sample::new("1500", 1, version).record()), Vec::new());
+    for version in 1..=400 {
+        scheduler.changed(&news(rules().primaries, state(version), state(version + 1)), Opinion::default(), now);
+        order.push(run(&mut scheduler, Ending::Done, &Report::default(), now).unwrap().key.to_string());
+    }
+    assert_eq!((order[0].as_str(), order.iter().filter(|name| *name != "1500").count()), ("1500", 100));
+}

@@ -71,16 +71,19 @@ impl Driver {
         request.param("watch", true).param("allowWatchBookmarks", true)
     }
 
+    /// All but a watch is boxed, or each of a thousand idle watches would keep the room for it.
     async fn carry_out(&mut self, order: Order) -> Result<Answer> {
         let (feed, serving) = (self.feed.clone(), self.reflector.serving());
         let relist_is_wanted = |limit| feed.wait_until(limit, move |mirror| mirror.health.relists.wanted > serving);
         let (request, listing) = match order {
-            Order::List(freshness) => return self.list(&freshness).await,
+            Order::List(freshness) => return Box::pin(self.list(&freshness)).await,
             Order::CheckForRestore => {
                 let request = self.request("list", Shape::MetadataList);
-                return pages::latest_version(&feed.transport, request).await.map(Answer::LatestVersion);
+                return Box::pin(pages::latest_version(&feed.transport, request)).await.map(Answer::LatestVersion);
             }
-            Order::CheckServed => return Ok(Answer::Served(discovery::served(&feed.transport, &feed.spec.kind).await)),
+            Order::CheckServed => {
+                return Ok(Answer::Served(Box::pin(discovery::served(&feed.transport, &feed.spec.kind)).await));
+            }
             Order::Wait { at_least, at_most } => {
                 env::sleep(at_least).await;
                 relist_is_wanted(at_most.saturating_sub(at_least)).await;

@@ -111,7 +111,7 @@ impl<K: Object> Watch<K> {
             let (labels, fields) = (self.labels.into_selector()?, Fields::parse(&self.fields.join(","))?);
             let spec = CacheSpec {
                 kind: kind.clone(),
-                namespaces: self.namespaces,
+                namespaces: self.namespaces.map(Into::into),
                 labels,
                 fields,
                 metadata_only: self.metadata_only,

@@ -162,7 +162,7 @@ impl Declarations {
     }
 
     fn add_primary_needs(&self, needs: &mut Needs, kind: &Kind, owns: bool) {
-        let namespaces = needs.watch(kind).and_then(|watch| watch.spec.namespaces.clone());
+        let namespaces = needs.watch(kind).and_then(|watch| watch.spec.namespaces.as_deref().cloned());
         let rule = |subresource, verb| Rule::new(kind, subresource, &[verb], namespaces.as_ref());
         needs.grants.push((kind.clone(), Permission::Status));
         needs.rules.push(rule(Some("status"), "patch"));

@@ -75,20 +75,21 @@ impl Needs {
             let wanted = cached().filter(|used| used.kind.same_endpoint(&spec.kind));
             let wanted: Option<Vec<_>> =
                 wanted.map(|used| used.namespaces.as_ref().or(defaults.namespaces.as_ref())).collect();
-            spec.namespaces = match wanted {
+            let namespaces = match wanted {
                 Some(wanted) if wanted.is_empty() => defaults.namespaces.clone(),
                 wanted => wanted.map(|wanted| wanted.into_iter().flatten().cloned().collect()),
             };
+            spec.namespaces = namespaces.map(Into::into);
         }
 
         let mut needs = Self { watches, grants: Vec::new(), rules: Vec::new() };
         for spec in needs.watches.iter().map(|watch| &watch.spec) {
             needs.grants.extend([Permission::Get, Permission::List].map(|permission| (spec.kind.clone(), permission)));
-            needs.rules.push(Rule::new(&spec.kind, None, &["get", "list", "watch"], spec.namespaces.as_ref()));
+            needs.rules.push(Rule::new(&spec.kind, None, &["get", "list", "watch"], spec.namespaces.as_deref()));
         }
         for CheckedAccess { kind, mode, namespaces, .. } in uses {
             let namespaces = match needs.watch(kind) {
-                Some(watch) if namespaces.is_none() => watch.spec.namespaces.as_ref(),
+                Some(watch) if namespaces.is_none() => watch.spec.namespaces.as_deref(),
                 _ => namespaces.as_ref().or(defaults.namespaces.as_ref()),
             };
             let rule = |verbs: &[&str]| Rule::new(kind, None, verbs, namespaces);

@@ -5,6 +5,7 @@
 mod background;
 mod happening;
 mod logs;
+mod memory;
 pub(crate) mod metrics;
 mod sender;
 mod signal;
@@ -14,14 +15,12 @@ mod world;
 pub(crate) use {
     background::{Background, expect_more, on_background_thread},
     happening::{Act, Happening, Phase},
+    memory::{memory_limit, return_free_memory},
     sender::{on_behalf_of, sender},
     signal::{Hearer, Signal},
     telemetry::Telemetry,
     tokio::time::{sleep, timeout},
-    world::{
-        World, enter, host_name, memory_limit, next_id, now, random, salt_hashes, spawn, spawn_thread, timeout_at,
-        wall_clock,
-    },
+    world::{World, enter, host_name, next_id, now, random, salt_hashes, spawn, spawn_thread, timeout_at, wall_clock},
 };
 #[cfg(feature = "servers")]
 pub(crate) use {

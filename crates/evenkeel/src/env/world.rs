@@ -84,20 +84,6 @@ pub(crate) fn host_name() -> Option<String> {
     std::env::var("HOSTNAME").ok().filter(|_| !is_simulated())
 }
 
-/// In bytes: the container's limit, or else the machine's memory.
-pub(crate) fn memory_limit() -> usize {
-    const WHERE_UNKNOWN: usize = 2 << 30;
-    if is_simulated() {
-        return WHERE_UNKNOWN;
-    }
-    let Ok(mut system) = sysinfo::System::new() else { return WHERE_UNKNOWN };
-    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    match system.total_memory() {
-        0 => WHERE_UNKNOWN,
-        total => system.cgroup_limits().map_or(total, |limits| limits.total_memory).try_into().unwrap_or(usize::MAX),
-    }
-}
-
 /// On the runtime of the caller.
 pub(crate) fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
     tokio::spawn(task)

@@ -6,6 +6,7 @@ mod conditions;
 mod drift;
 mod ecosystem;
 mod guards;
+mod limits_and_views;
 mod mock;
 mod order;
 mod refusals;

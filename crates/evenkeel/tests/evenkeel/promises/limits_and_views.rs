@@ -168,31 +168,28 @@ fn a_watch_does_not_wait_for_the_rate_limit_of_others() {
 
 #[test]
 fn a_request_keeps_waiting_while_those_of_other_resources_ahead_of_it_are_answered() {
-    const RESOURCES: [&str; 8] =
-        [MAPS, "secrets", "services", "pods", "serviceaccounts", "events", "persistentvolumeclaims", "endpoints"];
     simulate(async |cluster| {
         let proxy = Proxy::start(cluster.config()).await?;
         let client = Client::builder("test").config(proxy.config()).request_timeout(SHORT_TIMEOUT).connect().await?;
-        let read = |n: usize| {
-            let (plural, key) = (RESOURCES[n / 12], Key::new("default", n.to_string()));
-            client.get::<DynamicObject>(key).kind(&Kind::namespaced("v1", "Any", plural)).into_future()
-        };
+        // None is served, but a refusal is an answer too.
+        let kinds: Vec<_> = (0..20).map(|n| Kind::namespaced(&format!("g{n}.example/v1"), "Blob", "blobs")).collect();
+        let read = |n: usize| client.get::<DynamicObject>(Key::new("default", "d")).kind(&kinds[n / 12]).into_future();
         // Each answer takes a second.
         let slow_server = async {
-            let delay = || RESOURCES.map(|plural| proxy.delay_response(Match::get(plural)));
-            let mut delays = delay();
+            let mut delay = proxy.delay_response(Match::get("blobs"));
             loop {
                 cluster.advance(SECOND).await;
-                drop(std::mem::replace(&mut delays, delay()));
+                std::mem::replace(&mut delay, proxy.delay_response(Match::get("blobs"))).lift();
             }
         };
         let results = tokio::select! {
             biased;
             () = slow_server => unreachable!(),
-            results = join_all((0..12 * RESOURCES.len()).map(read)) => results,
+            results = join_all((0..12 * kinds.len()).map(read)) => results,
         };
-        let errors: Vec<_> = results.into_iter().filter_map(Result::err).collect();
-        assert!(errors.is_empty(), "{} reads failed, the first with: {}", errors.len(), errors[0]);
+        let late: Vec<_> =
+            results.into_iter().filter_map(|it| it.err()).filter(|it| it.kind() == ErrorKind::Timeout).collect();
+        assert!(late.is_empty(), "{} reads timed out, the first with: {}", late.len(), late[0]);
         anyhow::Ok(())
     });
 }

@@ -1,9 +1,6 @@
 use crate::model::{ClusterId, Error, ErrorKind, Key, Result};
 use parking_lot::Mutex;
-use std::{
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
-    time::Instant,
-};
+use std::time::Instant;
 
 /// Lets runs start and writes leave only while this process holds one Lease. It is compared with the clock each time,
 /// so it holds even if the process was paused and nothing else has noticed yet.
@@ -12,13 +9,12 @@ pub struct Fence {
     pub cluster: ClusterId,
     pub lease: Key,
     open_until: Mutex<Option<Instant>>,
-    has_unfollowed_writes: AtomicBool,
 }
 
 impl Fence {
     /// It starts closed.
     pub fn new(cluster: ClusterId, lease: Key) -> Self {
-        Self { cluster, lease, open_until: Mutex::new(None), has_unfollowed_writes: AtomicBool::new(false) }
+        Self { cluster, lease, open_until: Mutex::new(None) }
     }
 
     pub fn open_until(&self, deadline: Instant) {
@@ -27,15 +23,6 @@ impl Fence {
 
     pub fn close(&self) {
         *self.open_until.lock() = None;
-    }
-
-    /// A write is about to pass of which no cache will be told.
-    pub fn note_unfollowed_write(&self) {
-        self.has_unfollowed_writes.store(true, SeqCst);
-    }
-
-    pub fn has_unfollowed_writes(&self) -> bool {
-        self.has_unfollowed_writes.load(SeqCst)
     }
 
     pub fn check(&self, now: Instant) -> Result<()> {

@@ -82,9 +82,7 @@ impl Journal {
             let Some((record, look)) = listing.find(address).map(|record| (record.clone(), listing.look)) else {
                 continue;
             };
-            if let Some(known) = self.update(entries, address.clone(), Some(&record)) {
-                known.seen.read(Some(&record), look);
-            }
+            self.show(entries, address.clone(), Some(&record), look);
         }
         entries.objects.entry(address.clone()).and_modify(|known| known.listings = all);
     }
@@ -97,7 +95,13 @@ impl Journal {
     pub fn look(&self, address: Address, record: Option<&Arc<Record>>, look: Look) {
         let mut entries = self.entries_about(&address);
         entries.note_going(record);
-        if let Some(known) = self.update(&mut entries, address, record) {
+        self.show(&mut entries, address, record, look);
+    }
+
+    fn show(&self, entries: &mut Entries, address: Address, record: Option<&Arc<Record>>, look: Look) {
+        if !entries.objects.get(&address).is_some_and(|known| known.seen.outranks(look))
+            && let Some(known) = self.update(entries, address, record)
+        {
             known.seen.read(record, look);
         }
     }

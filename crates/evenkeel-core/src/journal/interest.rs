@@ -51,9 +51,10 @@ impl PartialEq for Viewer {
 
 impl Eq for Viewer {}
 
+/// The id differs from process to process, and must not change the order of a replay.
 impl Hash for Viewer {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
+        self.name.hash(state);
     }
 }
 

@@ -27,6 +27,7 @@ pub enum Look {
 #[derive(Default)]
 pub(super) struct Seen {
     pub sight: Sight,
+    is_glimpse: bool,
     body: Body,
     /// By JSON pointer, the lists that the run has set since its sight, each with the state that it left.
     lists_written: HashMap<String, Arc<Record>>,
@@ -42,12 +43,14 @@ enum Body {
 }
 
 impl Seen {
+    /// Whether such a look leaves the run's writes to rest on what they rest on now.
+    pub fn outranks(&self, look: Look) -> bool {
+        matches!(look, Look::Glimpse) && !self.is_glimpse && !matches!(self.sight, Sight::Nothing)
+    }
+
     pub fn read(&mut self, record: Option<&Arc<Record>>, look: Look) {
-        let shape = match look {
-            Look::At(shape) => shape,
-            Look::Glimpse if matches!(self.sight, Sight::Nothing) => Shape::Whole,
-            Look::Glimpse => return,
-        };
+        self.is_glimpse = matches!(look, Look::Glimpse);
+        let shape = if let Look::At(shape) = look { shape } else { Shape::Whole };
         let earlier = std::mem::replace(&mut self.sight, record.cloned().map_or(Sight::Absence, Sight::Object));
         match (earlier, record) {
             (Sight::Object(earlier), Some(record)) if shape != Shape::Whole && earlier.uid() == record.uid() => {
@@ -66,11 +69,11 @@ impl Seen {
     /// A write, on condition of the version `from`, has returned this state.
     pub fn wrote(&mut self, from: Option<&Version>, record: Option<&Arc<Record>>) {
         match (&self.sight, record) {
-            (_, None) => (self.sight, self.body) = (Sight::Absence, Body::Unseen),
+            (_, None) => (self.sight, self.body, self.is_glimpse) = (Sight::Absence, Body::Unseen, false),
             // Somebody else's change lies between, which the code has not looked at.
             (Sight::Object(seen), Some(_)) if from != Some(&seen.version) => {}
             (_, Some(record)) => {
-                self.sight = Sight::Object(record.clone());
+                (self.sight, self.is_glimpse) = (Sight::Object(record.clone()), false);
                 if matches!(self.body, Body::Unseen) {
                     self.body = Body::OfTheSight;
                 }

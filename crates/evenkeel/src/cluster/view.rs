@@ -11,7 +11,6 @@ use std::{
     any::TypeId,
     fmt,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    panic::Location,
     sync::Arc,
 };
 
@@ -24,7 +23,7 @@ use std::{
 ///
 /// The function must depend on the object alone, and be quick. If it panics, the object counts as
 /// [`Undecodable`](crate::ErrorKind::Undecodable). On a `metadata_only` cache, a view of more than `PartialObjectMeta`
-/// fetches the body, and any change to the object wakes its readers.
+/// fetches the body, is kept only for as long as the hot set keeps that, and wakes its readers for any change to the object.
 ///
 /// ```
 /// use evenkeel::{View, k8s_openapi::api::core::v1::Node, kube::ResourceExt};
@@ -34,15 +33,12 @@ use std::{
 pub struct View<K, V> {
     name: &'static str,
     value: fn(&K) -> V,
-    /// Tells apart two views of one name, which function pointers cannot.
-    defined_at: &'static Location<'static>,
 }
 
 impl<K, V> View<K, V> {
     /// A view that shows `value` of each object. The name appears in errors and on the debug page.
-    #[track_caller]
     pub const fn new(name: &'static str, value: fn(&K) -> V) -> Self {
-        Self { name, value, defined_at: Location::caller() }
+        Self { name, value }
     }
 }
 
@@ -60,9 +56,10 @@ pub(crate) struct Lens<K, V> {
 }
 
 impl<K: Object, V: PartialEq + Send + Sync + 'static> Lens<K, V> {
-    pub fn of(&View { name, value, defined_at }: &View<K, V>) -> Self {
-        // Nobody outside chooses what goes into it.
-        let id = BuildHasherDefault::<DefaultHasher>::default().hash_one((name, defined_at, TypeId::of::<(K, V)>()));
+    pub fn of(&View { name, value }: &View<K, V>) -> Self {
+        // Equal addresses mean equal values. One function may have two, and is then merely computed twice.
+        let id =
+            BuildHasherDefault::<DefaultHasher>::default().hash_one((name, value as usize, TypeId::of::<(K, V)>()));
         Self { id, name, value }
     }
 

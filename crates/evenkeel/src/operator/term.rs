@@ -15,7 +15,7 @@ use evenkeel_core::{
 };
 use futures_util::future::try_join_all;
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::Ordering::SeqCst},
     time::Duration,
 };
 use tokio_util::sync::CancellationToken;
@@ -103,7 +103,7 @@ impl Term {
         let is_writing = || !connection.writes.lock().is_empty();
         let is_unsure = |feed: &Feed| feed.read(|mirror| mirror.has_caught_up() && mirror.bequest().is_none());
         let (deadline, mut positions) = (env::now() + PARTING_PATIENCE, Positions::default());
-        if !self.elected.is_cancelled() || self.fence.has_unfollowed_writes() {
+        if !self.elected.is_cancelled() || connection.transport.has_unfollowed_writes.load(SeqCst) {
             return positions;
         }
         while (is_writing() || feeds().any(is_unsure)) && env::now() < deadline {

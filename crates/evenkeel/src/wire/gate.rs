@@ -17,7 +17,7 @@ use std::{
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(super) struct Gate {
-    lanes: [Arc<Semaphore>; Lane::ALL.len()],
+    lanes: [Arc<Queue>; Lane::ALL.len()],
     state: Mutex<State>,
     waiting: Gauge,
 }
@@ -26,26 +26,52 @@ struct State {
     shares_connections: bool,
     queues: HashMap<(Lane, u64), Arc<Queue>>,
     pace: Option<Pacer>,
-    /// When the last request that the pace has held back leaves.
-    paced_until: Instant,
 }
 
-/// The requests of one lane for one resource.
+/// The requests of one lane, or those of them that are for one resource.
 struct Queue {
     places: Arc<Semaphore>,
     answered: Mutex<Instant>,
 }
 
-/// A request is in flight for as long as this lives.
-pub(super) struct Pass {
-    queue: Arc<Queue>,
-    _places: [OwnedSemaphorePermit; 2],
+impl Queue {
+    fn new(places: usize) -> Arc<Self> {
+        Arc::new(Self { places: Arc::new(Semaphore::new(places)), answered: Mutex::new(env::now()) })
+    }
+
+    /// `None` if nothing ahead of it was answered for as long as `patience`.
+    async fn take_place(self: &Arc<Self>, patience: Duration) -> Option<Place> {
+        let (mut place, mut since) = (pin!(self.places.clone().acquire_owned()), env::now());
+        loop {
+            if let Ok(permit) = env::timeout_at(since + patience, &mut place).await {
+                return Some(Place { queue: self.clone(), _permit: permit.ok()? });
+            }
+            since = Some(*self.answered.lock()).filter(|answered| *answered > since)?;
+        }
+    }
 }
+
+struct Place {
+    queue: Arc<Queue>,
+    _permit: OwnedSemaphorePermit,
+}
+
+/// A request is in flight for as long as this lives.
+pub(super) struct Pass([Place; 2]);
 
 impl Pass {
     /// Shows those who wait behind it that the server is at work.
     pub fn note_answer(&self) {
-        *self.queue.answered.lock() = env::now();
+        self.0.iter().for_each(|place| *place.queue.answered.lock() = env::now());
+    }
+}
+
+/// A turn of the pacer's that is yet to come. It goes back if its request is given up.
+struct Reservation<'a>(&'a Mutex<State>);
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.0.lock().pace.iter_mut().for_each(Pacer::give_back);
     }
 }
 
@@ -59,40 +85,26 @@ impl Drop for Waiting<'_> {
 
 impl Gate {
     pub fn new(rate: Option<Rate>, waiting: Gauge) -> Self {
-        let now = env::now();
         let pace = rate.map(Pacer::new);
         Self {
-            lanes: Lane::ALL.map(|lane| Arc::new(Semaphore::new(lane.width(false).lane))),
-            state: Mutex::new(State { shares_connections: false, queues: HashMap::default(), pace, paced_until: now }),
+            lanes: Lane::ALL.map(|lane| Queue::new(lane.width(false).lane)),
+            state: Mutex::new(State { shares_connections: false, queues: HashMap::default(), pace }),
             waiting,
         }
     }
 
-    /// Waits for a place, and then for the pace. `None` if nothing ahead of it was answered for as long as `patience`.
+    /// Waits for the pace, and then for a place. `None` if nothing ahead of it was answered for as long as `patience`.
     pub async fn admit(&self, lane: Lane, path: &str, is_paced: bool, patience: Duration) -> Option<Pass> {
-        let queue = self.queue(lane, resource_of(path));
         self.waiting.inc();
         let _waiting = Waiting(&self.waiting);
-        let places = self.places(lane, &queue, patience).await?;
         if let Some(delay) = is_paced.then(|| self.reserve()).flatten() {
+            let reservation = Reservation(&self.state);
             env::sleep(delay).await;
+            std::mem::forget(reservation);
         }
-        Some(Pass { queue, _places: places })
-    }
-
-    async fn places(&self, lane: Lane, queue: &Queue, patience: Duration) -> Option<[OwnedSemaphorePermit; 2]> {
-        let mut places = pin!(async {
-            let of_resource = queue.places.clone().acquire_owned().await.ok()?;
-            Some([of_resource, self.lanes[lane as usize].clone().acquire_owned().await.ok()?])
-        });
-        let mut since = env::now();
-        loop {
-            if let Ok(places) = env::timeout_at(since + patience, &mut places).await {
-                return places;
-            }
-            let paced_until = self.state.lock().paced_until;
-            since = Some(paced_until.max(*queue.answered.lock())).filter(|moved| *moved > since)?;
-        }
+        let (resource, lane) = (self.queue(lane, resource_of(path)), &self.lanes[lane as usize]);
+        let of_resource = resource.take_place(patience).await?;
+        Some(Pass([of_resource, lane.take_place(patience).await?]))
     }
 
     fn queue(&self, lane: Lane, resource: u64) -> Arc<Queue> {
@@ -102,15 +114,11 @@ impl Gate {
         }
         // A `kube` client may ask for any number of paths.
         queues.retain(|_, queue| Arc::strong_count(queue) > 1);
-        let places = Arc::new(Semaphore::new(lane.width(*shares_connections).resource));
-        queues.entry((lane, resource)).or_insert(Arc::new(Queue { places, answered: Mutex::new(env::now()) })).clone()
+        queues.entry((lane, resource)).or_insert(Queue::new(lane.width(*shares_connections).resource)).clone()
     }
 
     fn reserve(&self) -> Option<Duration> {
-        let (mut state, now) = (self.state.lock(), env::now());
-        let delay = Some(state.pace.as_mut()?.reserve(now)).filter(|delay| !delay.is_zero())?;
-        state.paced_until = now + delay;
-        Some(delay)
+        Some(self.state.lock().pace.as_mut()?.reserve(env::now())).filter(|delay| !delay.is_zero())
     }
 
     /// The server has answered over HTTP/2, so more requests need no more descriptors.
@@ -120,7 +128,7 @@ impl Gate {
             return;
         }
         for lane in Lane::ALL {
-            self.lanes[lane as usize].add_permits(lane.width(true).lane - lane.width(false).lane);
+            self.lanes[lane as usize].places.add_permits(lane.width(true).lane - lane.width(false).lane);
         }
         for ((lane, _), queue) in &state.queues {
             queue.places.add_permits(lane.width(true).resource - lane.width(false).resource);

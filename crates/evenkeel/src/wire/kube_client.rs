@@ -11,7 +11,7 @@ use crate::{
 };
 use evenkeel_core::election::Fence;
 use futures_util::{FutureExt, future::BoxFuture};
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::SeqCst};
 use tower::BoxError;
 use tracing::{Instrument, field::Empty};
 
@@ -39,8 +39,8 @@ fn send(
     let exchange = async move {
         let (head, body) = request.into_parts();
         let request = http::Request::from_parts(head, body.collect_bytes().await?);
-        if let Some(fence) = fence.as_ref().filter(|_| !request.method().is_safe()) {
-            fence.note_unfollowed_write();
+        if !request.method().is_safe() {
+            transport.has_unfollowed_writes.store(true, SeqCst);
         }
         // The caller may keep a body for ever, as of a log, so the request is in flight only until its head.
         let until_head = async move {

@@ -47,16 +47,18 @@ impl Stream {
         }
     }
 
-    /// Takes in the body, or about `limit` bytes of it. If that was all, the request is no longer in flight.
+    /// Takes in the body, or about `limit` bytes of it. The request then no longer counts as in flight, since its
+    /// caller may never read the rest.
     pub(super) async fn read_ahead(&mut self, mut limit: usize) {
         while limit > 0 {
             let chunk = self.receive().await;
             match &chunk {
                 Ok(Some(bytes)) => limit = limit.saturating_sub(bytes.len()),
-                _ => (limit, self.pass) = (0, None),
+                _ => limit = 0,
             }
             self.ahead.push_back(chunk);
         }
+        self.pass = None;
     }
 
     async fn receive(&mut self) -> Result<Option<Bytes>> {

@@ -31,7 +31,7 @@ use http::{Method, StatusCode, Version};
 use std::{
     sync::{
         Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -51,6 +51,8 @@ pub(crate) struct Transport {
     /// How often the credentials have been read again.
     renewals: AtomicU64,
     warnings: Warnings,
+    /// A `kube` client has written, and no cache was told.
+    pub has_unfollowed_writes: AtomicBool,
     /// How long the server may take over a request, or say nothing on a stream.
     pub timeout: Duration,
     pub telemetry: Arc<Telemetry>,
@@ -107,8 +109,17 @@ impl Transport {
         rate.map(|rate| rate.check("requests")).transpose()?;
         let (link, timeout) = (substitute::connect(source).await?, timeout.clamp(Duration::from_secs(2), FOREVER));
         let gate = Gate::new(rate, series(&telemetry.metrics.requests_waiting, &[("host", &link.host)]));
-        let (renewals, warnings) = Default::default();
-        Ok(Arc::new_cyclic(|me| Self { me: me.clone(), link, gate, renewals, warnings, timeout, telemetry }))
+        let (renewals, warnings, has_unfollowed_writes) = Default::default();
+        Ok(Arc::new_cyclic(|me| Self {
+            me: me.clone(),
+            link,
+            gate,
+            renewals,
+            warnings,
+            has_unfollowed_writes,
+            timeout,
+            telemetry,
+        }))
     }
 
     pub fn default_namespace(&self) -> &str {

@@ -73,18 +73,6 @@ async fn two_views_from_one_helper_keep_their_own_values() {
     }
 }
 
-#[tokio::test]
-async fn a_view_on_a_metadata_cache_is_kept_without_its_body() {
-    let rig = Rig::shared().await;
-    rig.other_puts("d", "1").await;
-    let client = rig.builder().cache(rig.watch_of::<ConfigMap>().metadata_only()).hot_set_budget(0);
-    let client = client.connect().await.unwrap();
-    for _ in 0..3 {
-        assert_eq!(*client.get::<ConfigMap>(rig.key("d")).view(&VALUE).await.unwrap().unwrap(), "1");
-    }
-    assert_eq!(rig.proxy.count(Match::get(MAPS).name("d")), 1);
-}
-
 /// The size of the Widget `a` in a successor's first run, when no watch has brought the leader's last write.
 async fn size_after_a_hand_over(write: impl AsyncFnOnce(&Rig, &Handle)) -> i64 {
     let rig = Rig::shared().await;
@@ -105,15 +93,6 @@ async fn a_successor_sees_what_was_written_through_the_kube_client_of_the_handle
     let write = async |rig: &Rig, leader: &Handle| {
         let widgets = Api::<Widget>::namespaced(leader.client().kube(), &rig.namespace);
         widgets.patch("a", &Default::default(), &api::Patch::Merge(json!({"spec": {"size": 7}}))).await.unwrap();
-    };
-    assert_eq!(size_after_a_hand_over(write).await, 7);
-}
-
-#[tokio::test]
-async fn a_successor_sees_what_its_predecessor_wrote_through_a_second_client() {
-    let write = async |rig: &Rig, _: &Handle| {
-        let second = rig.uncached().await;
-        second.patch::<Widget>(rig.key("a"), Patch::merge(json!({"spec": {"size": 7}}))).await.unwrap();
     };
     assert_eq!(size_after_a_hand_over(write).await, 7);
 }

@@ -5,8 +5,19 @@ use crate::imports::{Crate, Segments};
 use anyhow::Result;
 use std::{collections::BTreeSet, path::Path};
 
-const CORE: [&str; 10] =
-    ["model", "object", "store", "reflector", "journal", "write", "tracker", "scheduler", "recorder", "election"];
+const CORE: [&str; 10] = [
+    "model",
+    "object",
+    "store",
+    "reflector",
+    "journal",
+    "write",
+    "tracker",
+    "scheduler",
+    "recorder",
+    "election",
+    "traffic",
+];
 const LIBRARY: [&str; 9] =
     ["model", "env", "wire", "cluster", "client", "controller", "webhook", "operator", "simulation"];
 

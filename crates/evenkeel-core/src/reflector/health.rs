@@ -33,6 +33,16 @@ pub struct Relists {
     pub count: u64,
 }
 
+/// What a mirror must do before a leader may act on it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Debt {
+    #[default]
+    NotElected,
+    Reach(u128),
+    Reached,
+    Relist(u64),
+}
+
 impl Health {
     pub fn not_synced(&self, cache: impl fmt::Display) -> Error {
         let cause = self.error.as_ref().map_or("the server has not sent it yet".into(), Error::to_string);

@@ -1,6 +1,6 @@
 //! One store with its health, and the way in which the answers to this process's own requests enter it.
 
-use super::{health::Health, succession::Debt};
+use super::health::{Debt, Health};
 use crate::{
     model::{CacheSpec, Freshness, HashMap, HashSet, Key, Kind, Version},
     object::Record,

@@ -3,21 +3,11 @@
 //! If the predecessor has named a version, it is enough for the watch to get there. Otherwise it takes a list that began
 //! after the election, which may be the first.
 
-use super::mirror::Mirror;
+use super::{health::Debt, mirror::Mirror};
 use std::time::Duration;
 
 /// How long a watch has to reach the inherited version. On a quiet kind it may never, though it lacks nothing.
 pub const WATCH_PATIENCE: Duration = Duration::from_millis(500);
-
-/// What a mirror must do before a leader may act on it.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Debt {
-    #[default]
-    NotElected,
-    Reach(u128),
-    Reached,
-    Relist(u64),
-}
 
 impl Mirror {
     /// This process has been elected. Only the first call counts.

@@ -5,7 +5,7 @@ use crate::imports::{Crate, Segments};
 use anyhow::Result;
 use std::{collections::BTreeSet, path::Path};
 
-const CORE: [&str; 10] = [
+const CORE: [&str; 11] = [
     "model",
     "object",
     "store",

@@ -169,7 +169,13 @@ impl Queue {
 
     /// The object to run next, and since when it has waited.
     pub fn pop(&mut self) -> Option<(Key, Instant)> {
-        let mut order = [TURNS[self.starts % TURNS.len()], Lane::Edited, Lane::Live, Lane::Routine].into_iter();
+        let head = |lane: Lane| self.lanes[lane as usize].keys().next();
+        let turn = match (TURNS[self.starts % TURNS.len()], head(Lane::Edited), head(Lane::Live)) {
+            // The turn is there for those that edits have overtaken, and lets nothing overtake an edit.
+            (Lane::Live, Some(edited), Some(live)) if edited < live => Lane::Edited,
+            (turn, ..) => turn,
+        };
+        let mut order = [turn, Lane::Edited, Lane::Live, Lane::Routine].into_iter();
         let (_, Waiting { key, since }) = order.find_map(|lane| self.lanes[lane as usize].pop_first())?;
         self.starts = self.starts.wrapping_add(1);
         Some((key, since))

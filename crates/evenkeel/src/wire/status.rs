@@ -87,9 +87,12 @@ impl Refusal<'_> {
         )
     }
 
-    /// Admission comes before storage, so this 500 certainly changed nothing.
-    pub fn is_from_admission(&self) -> bool {
-        self.status().is_some_and(|status| status.message.contains("failed calling webhook"))
+    /// Whether this 5xx certainly changed nothing. Admission comes before storage, and a server that is shutting down
+    /// turns a request away before any handler has seen it.
+    pub fn came_before_storage(&self) -> bool {
+        self.status().is_some_and(|status| {
+            status.message.contains("failed calling webhook") || status.message == "apiserver is shutting down"
+        })
     }
 
     fn status(&self) -> Option<Status> {

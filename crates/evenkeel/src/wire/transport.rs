@@ -233,9 +233,9 @@ impl Transport {
             holds_secrets: request.holds_secrets && request.method() != Method::GET,
             subject: request.subject(),
         };
-        let (unadmitted, error) = (refusal.is_from_admission(), refusal.into_error());
+        let (is_unstored, error) = (refusal.came_before_storage(), refusal.into_error());
         // After a 5xx the server, or a proxy, has only given up waiting.
-        let may_have_landed = stream.status.is_server_error() && !unadmitted && !error.is(ErrorKind::Invalid);
+        let may_have_landed = stream.status.is_server_error() && !is_unstored && !error.is(ErrorKind::Invalid);
         Err(Miss { error, may_have_landed })
     }
 

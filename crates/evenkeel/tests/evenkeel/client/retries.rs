@@ -183,3 +183,14 @@ async fn a_500_that_certainly_stored_nothing_is_not_an_unknown_outcome() {
     fails(Err::<(), _>(refused), ErrorKind::Unavailable, "down.evenkeel.dev");
     rig.other.delete::<DynamicObject>(&rig.namespace).kind(&kind).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_write_that_a_stopping_server_turns_away_is_repeated() {
+    let rig = Rig::shared().await;
+    rig.other_puts("a", "1").await;
+    let status = json!({"kind": "Status", "message": "apiserver is shutting down", "code": 503});
+    let refusal = Reply::status(503).header("Content-Type", "application/json").body(status.to_string());
+    let refused = rig.proxy.respond(Match::patch(MAPS).times(1), refusal);
+    rig.uncached().await.patch::<ConfigMap>(rig.key("a"), append()).await.unwrap();
+    assert_eq!(refused.hits(), 1);
+}

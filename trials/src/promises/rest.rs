@@ -110,6 +110,10 @@ impl LastRun<'_> {
         let restored = &timeline[start].found;
         let earlier =
             timeline.iter().position(|change| restored.is_some() && change.found == *restored).unwrap_or(start);
+        // So does the end of a namesake, which may come and go unseen after the run's own deletion.
+        let is_own_deletion = |change: &Change| change.found.is_none() && self.may_have_made(place, change);
+        let earlier =
+            timeline[..start].iter().rposition(is_own_deletion).filter(|_| restored.is_none()).unwrap_or(earlier);
         timeline[start_of(earlier)..=earlier].iter().chain(&timeline[start..]).collect()
     }
 
@@ -137,8 +141,13 @@ impl LastRun<'_> {
         let life = &timeline[birth + 1..];
         let deletion = life.iter().find(|change| change.found.is_none() || is_going(&change.found));
         let mut seen = self.history.calls_of(self.id).flat_map(|call| sightings(call, self.history, self.plan));
+        // Somebody else may have begun the deletion just ahead of it.
+        let has_joined_in = self.history.calls_of(self.id).any(|call| {
+            let is_deletion = matches!(call.answer(), Some(Answer::Terminating)) && !call.step.is(Manner::DryRun);
+            is_deletion && call.step.place == *place && call.began > life[0].at
+        });
         self.may_have_made(place, &life[0])
-            && deletion.is_some_and(|deletion| self.may_have_made(place, deletion))
+            && deletion.is_some_and(|deletion| has_joined_in || self.may_have_made(place, deletion))
             && !seen.any(|it| it.place == *place && is_going(&it.found))
     }
 

@@ -217,6 +217,7 @@ impl Reflector {
     fn finish_list(&mut self, mirror: &mut Mirror, mark: Mark, now: Instant) {
         let health = &mut mirror.health;
         if self.list_is_consistent {
+            mirror.store.revive(&mark, &mut mirror.steps);
             mirror.store.resolve_all(&mark);
             health.relists.met = self.serving;
         }

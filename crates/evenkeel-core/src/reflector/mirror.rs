@@ -143,7 +143,11 @@ impl Mirror {
             Origin::Present if selected == Some(true) => Some(Evidence::Current(record)),
             _ => None,
         };
-        if evidence.is_some_and(|evidence| self.suspect_restore(mark, evidence)) {
+        let has_come_back = origin != Origin::Past && self.store.has_come_back(mark, record);
+        if has_come_back {
+            self.expect_restore();
+        }
+        if has_come_back || evidence.is_some_and(|evidence| self.suspect_restore(mark, evidence)) {
             self.store.doubt(key, None);
             return false;
         }
@@ -194,10 +198,16 @@ impl Mirror {
     /// Asks for the relist that follows a restore if the evidence shows one, and says whether it does.
     pub fn suspect_restore(&mut self, mark: &Mark, evidence: Evidence<'_>) -> bool {
         let restored = self.store.went_back(mark, evidence);
-        if restored && !self.health.awaits_restore() {
-            self.health.relists.after_restore = self.health.request_relist();
+        if restored {
+            self.expect_restore();
         }
         restored
+    }
+
+    fn expect_restore(&mut self) {
+        if !self.health.awaits_restore() {
+            self.health.relists.after_restore = self.health.request_relist();
+        }
     }
 
     fn offer(&mut self, mark: &Mark, key: &Key, fact: Fact) {

@@ -47,6 +47,21 @@ impl Fact {
     }
 }
 
+/// One entry of the overlay.
+struct Overlaid {
+    /// The position at which the watch has caught up with it.
+    at: u128,
+    serial: u64,
+    fact: Fact,
+}
+
+impl Overlaid {
+    /// Whether it says that this object had been deleted before the mark was taken.
+    fn had_buried(&self, mark: &Mark, record: Option<&Arc<Record>>) -> bool {
+        self.serial <= mark.serial && self.fact.buries(record)
+    }
+}
+
 /// A key whose state only the server knows.
 struct Doubt {
     serial: u64,
@@ -67,11 +82,12 @@ pub struct Store {
     position: Option<Version>,
     /// The same without bookmarks, which another watch of the same objects need not get.
     last_change: u128,
-    overlay: HashMap<Key, (u128, Fact)>,
+    overlay: HashMap<Key, Overlaid>,
     /// The overlay's entries that the position has not reached.
     ahead: BTreeSet<(u128, Key)>,
     doubts: HashMap<Key, Doubt>,
-    doubts_raised: u64,
+    /// Counts doubts and facts, so that a mark can tell which came before it.
+    serial: u64,
     /// Nothing can be proven from it, so reads go to the server.
     distrusted: bool,
     /// How many restores it has followed.
@@ -83,14 +99,14 @@ impl Store {
     #[inline]
     pub fn get(&self, key: &Key) -> Option<&Arc<Record>> {
         match self.overlay.get(key) {
-            Some((_, fact)) => fact.record(),
+            Some(held) => held.fact.record(),
             None => self.watched.get(key),
         }
     }
 
     /// What readers see, in no order.
     pub fn records(&self, namespace: Option<&str>) -> impl Iterator<Item = &Arc<Record>> {
-        let overlaid = self.overlay.values().filter_map(|(_, fact)| fact.record());
+        let overlaid = self.overlay.values().filter_map(|held| held.fact.record());
         let overlaid = overlaid.filter(move |record| namespace.is_none() || record.key.namespace() == namespace);
         self.watched.records(namespace).filter(|record| !self.overlay.contains_key(&record.key)).chain(overlaid)
     }
@@ -99,7 +115,7 @@ impl Store {
     pub fn select(&mut self, query: &Query) -> Vec<Arc<Record>> {
         let watched = self.watched.select(query).filter(|record| !self.overlay.contains_key(&record.key));
         let mut found: Vec<_> = watched.cloned().collect();
-        let (sorted, overlaid) = (found.len(), self.overlay.values().filter_map(|(_, fact)| fact.record()));
+        let (sorted, overlaid) = (found.len(), self.overlay.values().filter_map(|held| held.fact.record()));
         found.extend(overlaid.filter(|record| query.matches_head(record)).cloned());
         if found.len() > sorted {
             found.sort_by(|a, b| a.key.cmp(&b.key));
@@ -129,7 +145,7 @@ impl Store {
     /// A version at which any watch of the same objects shows all that this store has shown. `None` while it knows of a
     /// change that has no version.
     pub fn proof_of_all_shown(&self) -> Option<u128> {
-        let has_undated = self.overlay.values().any(|(_, fact)| matches!(fact, Fact::Deleted { .. }));
+        let has_undated = self.overlay.values().any(|held| matches!(held.fact, Fact::Deleted { .. }));
         let is_provable = self.position.is_some() && !self.distrusted && self.doubts.is_empty() && !has_undated;
         is_provable.then(|| self.ahead.last().map_or(self.last_change, |(at, _)| *at))
     }
@@ -150,12 +166,7 @@ impl Store {
 
     /// Taken before a request is sent, and given back with its answer.
     pub fn mark(&self) -> Mark {
-        Mark {
-            history: self.history,
-            reached: self.reached(),
-            high_water: self.high_water(),
-            doubts: self.doubts_raised,
-        }
+        Mark { history: self.history, reached: self.reached(), high_water: self.high_water(), serial: self.serial }
     }
 
     pub fn restores(&self) -> u64 {
@@ -170,6 +181,24 @@ impl Store {
     /// Whether an answer shows that the cluster has gone back in time.
     pub fn went_back(&self, mark: &Mark, evidence: Evidence<'_>) -> bool {
         !self.has_reset_since(mark) && !self.distrusted && evidence.contradicts(mark, self.reached(), &self.watched)
+    }
+
+    /// Whether an object of the present was known to be deleted before it was asked for. Only a restore brings one back.
+    pub fn has_come_back(&self, mark: &Mark, record: &Arc<Record>) -> bool {
+        self.overlay.get(&record.key).is_some_and(|held| held.had_buried(mark, Some(record)))
+    }
+
+    /// After a consistent list, shows again what it holds though it had been deleted. No event would ever do that.
+    pub fn revive(&mut self, mark: &Mark, steps: &mut Vec<Step>) {
+        let is_back = |(key, held): &(&Key, &Overlaid)| held.had_buried(mark, self.watched.get(key));
+        let back: Vec<_> = self.overlay.iter().filter(is_back).map(|(key, held)| (held.at, key.clone())).collect();
+        self.history += u64::from(!back.is_empty());
+        for entry in back {
+            self.ahead.remove(&entry);
+            let (_, key) = entry;
+            self.overlay.remove(&key);
+            steps.push(Step { after: self.get(&key).cloned(), key, before: None, version: None, relisted: true });
+        }
     }
 
     /// An `ADDED` or `MODIFIED` event.
@@ -233,7 +262,7 @@ impl Store {
         let (first, relisted) = (steps.len(), self.position.is_some());
         let old = std::mem::replace(&mut self.watched, listed);
         let overlaid: HashMap<Key, _> =
-            self.overlay.iter().map(|(key, (_, fact))| (key.clone(), fact.record().cloned())).collect();
+            self.overlay.iter().map(|(key, held)| (key.clone(), held.fact.record().cloned())).collect();
         self.change_at(version);
         if restored {
             self.overlay.clear();
@@ -283,14 +312,15 @@ impl Store {
         let before = self.get(key).cloned();
         if fact.buries(before.as_ref()) {
             at = at.max(before.as_ref().and_then(|record| record.version.number()).unwrap_or_default());
-        } else if at <= self.known_at(key) || self.overlay.get(key).is_some_and(|(_, held)| held.buries(fact.record()))
+        } else if at <= self.known_at(key) || self.overlay.get(key).is_some_and(|held| held.fact.buries(fact.record()))
         {
             return;
         }
         debug_assert!(fact.record().is_none_or(|record| record.key == *key), "a fact is filed under another key");
         let version = (!matches!(fact, Fact::Deleted { .. })).then(|| fact.version().clone());
-        if let Some((replaced, _)) = self.overlay.insert(key.clone(), (at, fact)) {
-            self.ahead.remove(&(replaced, key.clone()));
+        self.serial += 1;
+        if let Some(replaced) = self.overlay.insert(key.clone(), Overlaid { at, serial: self.serial, fact }) {
+            self.ahead.remove(&(replaced.at, key.clone()));
         }
         if at > self.reached() {
             self.ahead.insert((at, key.clone()));
@@ -300,7 +330,7 @@ impl Store {
 
     /// The version as of which this key's state is known.
     pub fn known_at(&self, key: &Key) -> u128 {
-        self.overlay.get(key).map_or(0, |(at, _)| *at).max(self.reached())
+        self.overlay.get(key).map_or(0, |held| held.at).max(self.reached())
     }
 
     /// Notes that the key has changed in a way that cannot be put in the overlay, at `version` if that is known.
@@ -312,8 +342,8 @@ impl Store {
         if let Some(earlier) = self.doubts.get(key) {
             until = until.zip(earlier.until).map(|(new, old)| new.max(old));
         }
-        self.doubts_raised += 1;
-        self.doubts.insert(key.clone(), Doubt { serial: self.doubts_raised, until });
+        self.serial += 1;
+        self.doubts.insert(key.clone(), Doubt { serial: self.serial, until });
     }
 
     #[inline]
@@ -327,14 +357,14 @@ impl Store {
 
     /// Drops a key's doubt, if it was raised before a consistent read of that key began.
     pub fn resolve(&mut self, key: &Key, mark: &Mark) {
-        if self.doubts.get(key).is_some_and(|doubt| doubt.serial <= mark.doubts) {
+        if self.doubts.get(key).is_some_and(|doubt| doubt.serial <= mark.serial) {
             self.doubts.remove(key);
         }
     }
 
     /// Drops the doubts that were raised before a consistent list began.
     pub fn resolve_all(&mut self, mark: &Mark) {
-        self.doubts.retain(|_, doubt| doubt.serial > mark.doubts);
+        self.doubts.retain(|_, doubt| doubt.serial > mark.serial);
     }
 
     fn is_behind(&self, version: &Version) -> bool {
@@ -358,8 +388,8 @@ impl Store {
 
     /// Drops the key's overlay entry if the watch has caught up with it.
     fn retire(&mut self, key: &Key) {
-        let Some((at, fact)) = self.overlay.get(key).filter(|(at, _)| *at <= self.reached()) else { return };
-        let (at, still_needed) = (*at, fact.buries(self.watched.get(key)));
+        let Some(held) = self.overlay.get(key).filter(|held| held.at <= self.reached()) else { return };
+        let (at, still_needed) = (held.at, held.fact.buries(self.watched.get(key)));
         self.ahead.remove(&(at, key.clone()));
         if !still_needed {
             self.overlay.remove(key);

@@ -9,7 +9,7 @@ pub struct Mark {
     pub(super) history: u64,
     pub(super) reached: u128,
     pub(super) high_water: u128,
-    pub(super) doubts: u64,
+    pub(super) serial: u64,
 }
 
 impl Mark {

@@ -246,3 +246,19 @@ fn the_same_json_in_another_order_is_no_change() {
     scene.relist([record(format!(r#"{{"spec":1,{metadata}}}"#))], 3);
     assert_eq!(scene.steps(), []);
 }
+
+#[test]
+fn only_a_list_that_began_after_a_deletion_shows_that_a_restore_has_undone_it() {
+    let mut scene = Scene::listed([d(1, 1)], 1);
+    let before_the_deletion = scene.store.mark();
+    scene.response(deleted(1, 1));
+    let after_it = scene.store.mark();
+    scene.relist([d(1, 1)], 5);
+    scene.store.revive(&before_the_deletion, &mut scene.steps);
+    assert_eq!((scene.version(), scene.store.has_come_back(&before_the_deletion, &d(1, 1))), (None, false));
+
+    assert!(scene.store.has_come_back(&after_it, &d(1, 1)) && !scene.store.has_come_back(&after_it, &d(2, 4)));
+    scene.store.revive(&after_it, &mut scene.steps);
+    assert_eq!((scene.steps(), scene.store.restores()), (vec![(Some(1), None), (None, Some(1))], 1));
+    assert_eq!((scene.version(), scene.store.overlay_len()), (Some(1), 0));
+}

@@ -3,8 +3,14 @@
 //! A controller's child is an object that the primary controls, and that the controller's manager has applied.
 
 use super::{
-    basis::Basis, host::Host, intent::Intent, managed::applied_entry, patch::PatchBody, preconditions::metadata,
-    typed::to_json, writer::Writer,
+    basis::Basis,
+    host::{Cached, Host},
+    intent::Intent,
+    managed::applied_entry,
+    patch::PatchBody,
+    preconditions::metadata,
+    typed::to_json,
+    writer::Writer,
 };
 use crate::{
     journal::{Journal, Sight},
@@ -157,7 +163,7 @@ impl<H: Host> Writer<'_, H> {
             let patch = json!({"metadata": {"ownerReferences": references, "labels": labels.unwrap_or(&json!({}))}});
             return self.send_patch(&PatchBody::Merge(patch), &Basis::of(stored)).await;
         }
-        if !self.may_rely_on(&stored).await? {
+        if self.is_lock_outdated(&stored).await? || !self.may_rely_on(&stored).await? {
             return Err(self.conflict("it has changed"));
         }
         let whole = match self.has_metadata_cache() && self.options.wants_body {
@@ -169,6 +175,18 @@ impl<H: Host> Writer<'_, H> {
             run.read(self.address(), Some(&whole), Shape::of_object(!self.options.wants_body));
         }
         Ok(whole)
+    }
+
+    /// A lock rests on what the run saw, which the cache may have left behind. No request is there to find that out.
+    async fn is_lock_outdated(&self, seen: &Record) -> Result<bool> {
+        if !self.options.locked {
+            return Ok(false);
+        }
+        Ok(match self.host.cached(&self.key).await? {
+            Cached::Present(cached) => !cached.same_version(seen),
+            Cached::Absent => true,
+            Cached::Unknown => false,
+        })
     }
 }
 

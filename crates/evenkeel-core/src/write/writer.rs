@@ -116,6 +116,9 @@ impl<H: Host> Writer<'_, H> {
             let from = conditions.version.as_ref().filter(|_| !reply.created);
             run.wrote(self.address(), self.kind, from, Some(&record).filter(|_| !gone));
             run.report(|report| {
+                // No write begins or ends a deletion, so a restore has given its version to another state.
+                report.saw_passed |= before
+                    .is_some_and(|before| from == Some(&before.version) && before.terminating != record.terminating);
                 if proven {
                     report.claims.push(Claim {
                         uid: record.uid().into(),

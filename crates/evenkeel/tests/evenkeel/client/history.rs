@@ -106,3 +106,27 @@ async fn a_restore_is_followed_whether_a_reconnect_a_write_or_a_latest_get_revea
         assert_eq!(rig.value_in(client, "changed").await.as_deref(), Some("3"));
     }
 }
+
+#[tokio::test]
+async fn an_object_that_this_client_deleted_is_shown_again_once_a_restore_has_brought_it_back() {
+    let (rig, _turn) = Rig::restartable().await;
+    rig.other_puts("a", "1").await;
+    let connect = || rig.builder().request_timeout(10 * PATIENCE).cache(rig.watch_of::<ConfigMap>()).connect();
+    let (relisting, getting) = tokio::try_join!(connect(), connect()).unwrap();
+    // So that the restarted server cannot resume a watch.
+    rig.cluster.namespace("later").await.unwrap();
+    let backup = rig.cluster.backup().await.unwrap();
+    // No watch tells of a deletion, and no version gives the restore away.
+    rig.proxy.mute(Match::watch(MAPS)).lift();
+    for client in [&getting, &relisting] {
+        let gap = std::ptr::eq(client, &relisting).then(|| rig.proxy.cut(Match::watch(MAPS)));
+        client.delete::<ConfigMap>(rig.key("a")).await.unwrap();
+        assert_eq!(rig.value_in(client, "a").await, None);
+        rig.cluster.restore(&backup).await.unwrap();
+        if gap.is_none() {
+            assert!(client.get::<ConfigMap>(rig.key("a")).freshness(Freshness::Latest).await.unwrap().is_some());
+        }
+        drop(gap);
+        rig.until_value(client, "a", Some("1")).await;
+    }
+}

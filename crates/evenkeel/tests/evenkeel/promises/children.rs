@@ -73,3 +73,16 @@ async fn a_child_whose_own_could_not_be_encoded_is_not_pruned() {
     run.own(child).await.unwrap_err();
     assert!(run.prune::<ConfigMap>().await.unwrap().is_empty());
 }
+
+#[tokio::test]
+async fn a_locked_create_only_returns_no_child_that_the_cache_has_left_behind() {
+    let rig = Rig::shared().await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    let keep = || run.own(rig.config_map("d", "1")).create_only().locked();
+    keep().await.unwrap();
+    assert_eq!(outcome(keep().await), Ok(()));
+    rig.other_patches::<ConfigMap>("d", json!({"data": {"value": "2"}})).await;
+    rig.until_caught_up::<ConfigMap>(run.client(), "d").await;
+    assert_eq!(outcome(keep().await), Err(ErrorKind::Conflict));
+}

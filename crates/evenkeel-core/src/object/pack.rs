@@ -72,6 +72,10 @@ const PATIENCE: u32 = 64;
 /// An exemplar takes in one more object after 64, 128, 256 and so on, while it is smaller than this.
 const RICHEST_EXEMPLAR: usize = 48 << 10;
 
+/// A dictionary with its index takes about this much, so the first objects of a watch stay as they are. Many watches,
+/// as of one namespace each, never hold more.
+const PLAIN_BYTES: usize = 4 << 10;
+
 /// A dictionary that is ready for use, and the object that it unpacks.
 #[derive(Default)]
 struct Prepared {
@@ -82,6 +86,8 @@ struct Prepared {
 /// Chooses dictionaries for one watch.
 #[derive(Default)]
 pub struct Packer {
+    /// The size of all that it has been given.
+    given: usize,
     exemplar: Prepared,
     /// How many objects were compressed against an exemplar.
     strangers: usize,
@@ -103,6 +109,10 @@ impl Packer {
         labels: impl Iterator<Item = (&'a str, &'a str)>,
         bytes: &[u8],
     ) -> Packed {
+        self.given = self.given.saturating_add(bytes.len());
+        if self.given < PLAIN_BYTES {
+            return Packed::plain(bytes.to_vec());
+        }
         let Some(family) = family else { return self.against_exemplar(bytes) };
         let key = digest(key);
         // An elder's own update takes its place. Otherwise an only child would keep its past for ever.
@@ -181,7 +191,7 @@ mod tests {
 
     #[test]
     fn a_sibling_costs_little_more_than_its_difference() {
-        let mut packer = Packer::default();
+        let mut packer = Packer { given: PLAIN_BYTES, ..Packer::default() };
         let members = (0..100).map(|n| {
             let bytes = [noise(n % 2, 4000), noise(100 + n, 50)].concat();
             packer.pack(&n.to_string().into(), Some(n % 2), empty(), &bytes)
@@ -204,7 +214,7 @@ mod tests {
 
     #[test]
     fn a_dictionary_goes_with_the_last_object_that_needs_it() {
-        let mut packer = Packer::default();
+        let mut packer = Packer { given: PLAIN_BYTES, ..Packer::default() };
         let first = packer.pack(&"a".into(), Some(1), empty(), &noise(1, 999));
         let second = packer.pack(&"b".into(), Some(1), empty(), &noise(1, 1000));
         let dictionary = packer.exemplar.source.clone();

@@ -68,6 +68,7 @@ impl Listener for Backlog {
             }
         }
         if let Some(reader) = pending.reader.take() {
+            crate::env::note_wake_up();
             reader.wake();
         }
     }

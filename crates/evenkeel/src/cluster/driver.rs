@@ -140,6 +140,7 @@ impl Driver {
                         Answer::Listed(listing.take().unwrap_or_default(), self.intake.head(object, encoding)?.version)
                     }
                 };
+                env::note_event();
                 self.tell(answer);
                 if !self.reflector.is_watching() {
                     return Ok(Answer::Interrupted);

@@ -219,6 +219,7 @@ impl State {
         for step in steps {
             self.indexes.values_mut().for_each(|(index, _)| index.changed(&step.key, &self.mirror.store));
             if let Some(waiters) = self.waiters.get(&step.key) {
+                env::note_wake_up();
                 waiters.raise();
             }
             if step.after.is_none() {

@@ -166,6 +166,7 @@ impl Driver {
     }
 
     fn spawn(&mut self, started: Started) {
+        env::note_wake_up();
         self.meters.wait_time.observe(started.waited.as_secs_f64());
         self.runner.emit(&started.key, Phase::Started(&started));
         let Started { key, cause, .. } = started;

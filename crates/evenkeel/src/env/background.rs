@@ -4,6 +4,7 @@
 //! pass between threads, which costs more than packing it.
 
 use super::{
+    gather::gather,
     sender::on_behalf_of,
     world::{is_simulated, spawn_thread},
 };
@@ -14,19 +15,13 @@ use std::{
     future::poll_fn,
     io,
     sync::{Arc, OnceLock, Weak, mpsc},
-    time::Duration,
 };
 use tokio::{runtime, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::{Dispatch, dispatcher, subscriber::NoSubscriber};
 
-/// The server writes each item of a list by itself. To wake for each would be most of a sync's cost, so while a list
-/// arrives, the thread lets its sockets fill for this long. A watch's event is delayed by as much, and only then.
-const GATHER: Duration = Duration::from_millis(2);
-
 thread_local! {
     static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
-    static LISTING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The process has one at most, which ends when this is dropped.
@@ -135,15 +130,4 @@ impl Drop for Background {
 
 pub(crate) fn on_background_thread() -> bool {
     IS_BACKGROUND.get()
-}
-
-/// Notes that more of a list is on its way.
-pub(crate) fn expect_more() {
-    LISTING.set(true);
-}
-
-fn gather() {
-    if LISTING.take() {
-        std::thread::sleep(GATHER);
-    }
 }

@@ -3,6 +3,7 @@
 //! Nothing else in the library may use the system's own, so a simulation that replaces these has replaced them all.
 
 mod background;
+mod gather;
 mod happening;
 mod logs;
 mod memory;
@@ -13,7 +14,8 @@ mod telemetry;
 mod world;
 
 pub(crate) use {
-    background::{Background, expect_more, on_background_thread},
+    background::{Background, on_background_thread},
+    gather::{expect_more, note_event, note_wake_up},
     happening::{Act, Happening, Phase},
     memory::{memory_limit, return_free_memory},
     sender::{on_behalf_of, sender},

@@ -22,6 +22,8 @@ pub mod tracker;
 
 pub mod scheduler;
 
+pub mod long_work;
+
 pub mod recorder;
 
 pub mod election;

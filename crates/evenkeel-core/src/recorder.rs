@@ -46,9 +46,22 @@ impl Event {
     }
 }
 
+/// The object that an event is about.
+#[derive(Clone, Copy)]
+pub struct About<'a> {
+    pub kind: &'a Kind,
+    pub key: &'a Key,
+    pub uid: &'a str,
+}
+
+impl<'a> About<'a> {
+    pub fn of(kind: &'a Kind, record: &'a Record) -> Self {
+        Self { kind, key: &record.key, uid: record.uid() }
+    }
+}
+
 /// The events of one controller that are yet to be sent, and those that more may be merged into.
 pub struct Outbox {
-    kind: Kind,
     reporter: String,
     /// So that no other process gives its events the same names.
     salt: u64,
@@ -79,14 +92,14 @@ pub struct Due {
 }
 
 impl Outbox {
-    pub fn new(kind: Kind, reporter: String, mut random: fastrand::Rng) -> Self {
+    pub fn new(reporter: String, mut random: fastrand::Rng) -> Self {
         let (series, allowances, queue) = Default::default();
-        Self { kind, reporter, salt: random.u64(..), pacer: Pacer::new(RATE), dropped: 0, series, allowances, queue }
+        Self { reporter, salt: random.u64(..), pacer: Pacer::new(RATE), dropped: 0, series, allowances, queue }
     }
 
-    pub fn record(&mut self, object: &Record, event: &Event, now: Instant, time: Timestamp) {
+    pub fn record(&mut self, object: About<'_>, event: &Event, now: Instant, time: Timestamp) {
         // A series that was forgotten gets the same name again, and so makes no second object.
-        let id = digest((self.salt, object.uid(), event));
+        let id = digest((self.salt, object.uid, event));
         if self.queue.len() >= CAPACITY && !self.series.get(&id).is_some_and(|series| series.queued) {
             self.dropped += 1;
             return;
@@ -94,8 +107,7 @@ impl Outbox {
         self.make_room();
         let mut series = self.series.remove(&id).unwrap_or_else(|| self.new_series(id, object, event, now, time));
         (series.count, series.last) = (series.count.saturating_add(1), now);
-        let allowance =
-            self.allowances.entry(digest((object.uid(), &event.reason))).or_insert_with(|| Bucket::full(now));
+        let allowance = self.allowances.entry(digest((object.uid, &event.reason))).or_insert_with(|| Bucket::full(now));
         // An event over the allowance is still counted, and the next one that is sent says so.
         if !series.queued && allowance.try_take(BURST, REFILL, now) {
             series.queued = true;
@@ -104,7 +116,7 @@ impl Outbox {
         self.series.insert(id, series);
     }
 
-    fn new_series(&self, id: u64, about: &Record, event: &Event, now: Instant, time: Timestamp) -> Series {
+    fn new_series(&self, id: u64, about: About<'_>, event: &Event, now: Instant, time: Timestamp) -> Series {
         // An Event's name must be a DNS name, and its object's need not be.
         let stem: String =
             about.key.name().chars().filter(|c| matches!(c, 'a'..='z' | '0'..='9' | '-')).take(200).collect();
@@ -112,11 +124,11 @@ impl Outbox {
         let key = Key::from_parts(about.key.namespace().unwrap_or("default"), name.trim_start_matches('.'));
         let object = json!({
             "involvedObject": {
-                "apiVersion": self.kind.api_version(),
-                "kind": self.kind.name(),
+                "apiVersion": about.kind.api_version(),
+                "kind": about.kind.name(),
                 "namespace": about.key.namespace(),
                 "name": about.key.name(),
-                "uid": about.uid(),
+                "uid": about.uid,
             },
             "type": event.severity,
             "reason": event.reason,
@@ -175,12 +187,14 @@ mod tests {
 
     #[test]
     fn thousands_of_failing_objects_send_ten_events_a_second_and_make_one_event_object_each() {
-        let (mut outbox, start) = (Outbox::new(kind(), "us".into(), fastrand::Rng::with_seed(1)), Instant::now());
+        let (mut outbox, start) = (Outbox::new("us".into(), fastrand::Rng::with_seed(1)), Instant::now());
         let objects: Vec<_> = (0..10_000).map(|n| Sample::new(&n.to_string(), n, 1).record()).collect();
         let (mut sent, mut names) = (0, HashSet::default());
         for (tenths, batch) in objects.chunks(5).cycle().take(30_000).enumerate() {
             let now = start + Duration::from_millis(100) * tenths as u32;
-            batch.iter().for_each(|it| outbox.record(it, &Event::warning("Failed", ""), now, Timestamp::UNIX_EPOCH));
+            batch.iter().for_each(|it| {
+                outbox.record(About::of(&kind(), it), &Event::warning("Failed", ""), now, Timestamp::UNIX_EPOCH)
+            });
             while outbox.waiting() > 0 && outbox.take_turn(now).is_ok() {
                 let due = outbox.take(Timestamp::UNIX_EPOCH).unwrap();
                 names.insert((due.object["involvedObject"]["uid"].to_string(), due.key));

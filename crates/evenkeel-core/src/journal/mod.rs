@@ -3,6 +3,7 @@
 mod entries;
 mod interest;
 mod listing;
+mod primary_change;
 mod report;
 mod seen;
 mod status;
@@ -12,6 +13,7 @@ mod tests;
 pub use {
     entries::Journal,
     interest::{Aspect, Interest, Subject, Viewer},
+    primary_change::{PrimaryChange, primary_change},
     report::{Claim, Effect, Report},
     seen::{Look, Sight},
     status::StatusSoFar,

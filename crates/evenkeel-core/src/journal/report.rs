@@ -4,7 +4,7 @@ use crate::{
     model::{Error, HashSet, Kind, Version},
     object::Record,
 };
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 /// Proof that the step from one version to the next was this run's. `from` is `None` for a creation.
 #[derive(Clone, Debug)]
@@ -44,4 +44,12 @@ pub struct Report {
     pub skipped: u64,
     /// The last conflict that a write returned to the reconciler.
     pub conflict: Option<Error>,
+    /// The first time at which something that it asked of the clock will have another answer.
+    pub wake_at: Option<Instant>,
+}
+
+impl Report {
+    pub fn wake_by(&mut self, time: Instant) {
+        self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
 }

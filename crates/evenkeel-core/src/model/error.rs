@@ -19,12 +19,16 @@ struct Details {
     denied: bool,
 }
 
-/// What the server says of one field of an object that it refuses.
-#[derive(Clone, Debug, Default, Deserialize)]
+/// One of the server's reasons for a refusal, from [`Error::causes`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct FieldFault {
+    /// Its class, such as `FieldValueInvalid`, `FieldValueForbidden` or `FieldManagerConflict`.
     pub reason: String,
+    /// The server's words. For a Secret, those that might quote a value are left out.
     pub message: String,
+    /// Such as `spec.ports[0].name`. It is empty if the cause is not one field.
     pub field: String,
 }
 
@@ -146,8 +150,8 @@ impl Error {
         matches!(self.0.kind, ErrorKind::Unavailable | ErrorKind::Timeout | ErrorKind::Expired)
     }
 
-    #[doc(hidden)]
-    pub fn field_faults(&self) -> &[FieldFault] {
+    /// The causes that the server gave, as data. Most refusals of an object's content have one for each faulty field.
+    pub fn causes(&self) -> &[FieldFault] {
         &self.0.causes
     }
 

@@ -1,8 +1,11 @@
 //! Field selectors.
 
-use super::{Error, Result, error::clip};
+use super::{Error, Key, Result, error::clip};
 use serde_json::Value;
 use std::{collections::BTreeSet, fmt};
+
+const NAME: &str = "metadata.name";
+const NAMESPACE: &str = "metadata.namespace";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fields(BTreeSet<Term>);
@@ -31,8 +34,40 @@ impl Fields {
     }
 
     pub fn and_name(mut self, name: &str) -> Self {
-        self.0.insert(Term { path: "metadata.name".into(), equal: true, value: name.into() });
+        self.0.insert(Term { path: NAME.into(), equal: true, value: name.into() });
         self
+    }
+
+    pub(super) fn and_not_in(mut self, namespace: &str) -> Self {
+        self.0.insert(Term { path: NAMESPACE.into(), equal: false, value: namespace.into() });
+        self
+    }
+
+    /// The one name that it allows, if it says so.
+    pub fn name(&self) -> Option<&str> {
+        self.0.iter().find(|term| term.path == NAME && term.equal).map(|term| term.value.as_str())
+    }
+
+    pub(super) fn shared_with(self, other: Self) -> Self {
+        Self(&self.0 & &other.0)
+    }
+
+    pub(super) fn without(&self, other: &Self) -> Self {
+        Self(&self.0 - &other.0)
+    }
+
+    /// Whether nothing in the key rules the object out.
+    pub fn admit(&self, key: &Key) -> bool {
+        self.0.iter().all(|term| match term.path.as_str() {
+            NAME => (key.name() == term.value) == term.equal,
+            NAMESPACE => (key.namespace().unwrap_or_default() == term.value) == term.equal,
+            _ => true,
+        })
+    }
+
+    /// Whether it asks for more than a key can tell.
+    pub fn need_the_object(&self) -> bool {
+        self.0.iter().any(|term| term.path != NAME && term.path != NAMESPACE)
     }
 
     /// `None` when only the server can tell. A selectable field is usually the path of the same name, but the server

@@ -218,6 +218,11 @@ impl fmt::Debug for Kind {
     }
 }
 
+/// Whether an object has been deleted, and is held only by its finalizers or a grace period.
+pub fn is_terminating(object: &Arc<impl Object>) -> bool {
+    object.meta().deletion_timestamp.is_some()
+}
+
 /// The group and the version.
 pub fn split_api_version(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))

@@ -46,6 +46,14 @@ impl Selector {
         self
     }
 
+    pub(super) fn shared_with(self, other: Self) -> Self {
+        Self(&self.0 & &other.0)
+    }
+
+    pub(super) fn without(&self, other: &Self) -> Self {
+        Self(&self.0 - &other.0)
+    }
+
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|Requirement { key, test }| {
             let value = label(key);

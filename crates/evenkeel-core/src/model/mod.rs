@@ -1,5 +1,6 @@
 //! The vocabulary of every other module: keys, kinds, versions, selectors, errors and ids.
 
+pub mod alternatives;
 pub mod backoff;
 pub mod bucket;
 pub mod error;

@@ -1,4 +1,4 @@
-use super::{Key, Kind, Selector, fields::Fields};
+use super::{Key, Kind, Selector, alternatives::Alternative, fields::Fields};
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 /// Which objects a cache holds, and how much of each. A feed has one too, with at most one namespace.
@@ -9,17 +9,23 @@ pub struct CacheSpec {
     pub namespaces: Option<Arc<BTreeSet<String>>>,
     pub labels: Selector,
     pub fields: Fields,
+    /// If there are any, an object must also match one of them. The server is never told of them.
+    pub alternatives: Vec<Alternative>,
     pub metadata_only: bool,
 }
 
 impl CacheSpec {
     /// Every object of the kind, whole.
     pub fn everything(kind: Kind) -> Self {
-        Self { kind, namespaces: None, labels: Selector::default(), fields: Fields::default(), metadata_only: false }
+        let (labels, fields, alternatives) = Default::default();
+        Self { kind, namespaces: None, labels, fields, alternatives, metadata_only: false }
     }
 
     /// One for each watch that it needs, sorted by namespace.
     pub fn feeds(&self) -> Vec<Self> {
+        if !self.alternatives.is_empty() {
+            return self.feeds_of_alternatives();
+        }
         let Some(namespaces) = &self.namespaces else { return vec![self.clone()] };
         namespaces.iter().map(|name| self.in_namespace(Some(name))).collect()
     }
@@ -31,13 +37,14 @@ impl CacheSpec {
 
     /// The same, in this namespace in place of its own. `None` is all.
     pub fn in_namespace(&self, namespace: Option<&str>) -> Self {
-        let Self { kind, labels, fields, metadata_only, .. } = self;
+        let Self { kind, labels, fields, alternatives, metadata_only, .. } = self;
         let namespaces = namespace.map(|name| Arc::new([name.into()].into()));
         Self {
             kind: kind.clone(),
             namespaces,
             labels: labels.clone(),
             fields: fields.clone(),
+            alternatives: alternatives.clone(),
             metadata_only: *metadata_only,
         }
     }
@@ -54,7 +61,14 @@ impl CacheSpec {
 
     /// Whether an object can exist and yet read as absent.
     pub fn is_selective(&self) -> bool {
-        !self.labels.is_empty() || !self.fields.is_empty()
+        !self.labels.is_empty() || !self.fields.is_empty() || !self.alternatives.is_empty()
+    }
+
+    /// Whether it takes such an object, as far as the key and the labels can tell.
+    pub fn admits<'a>(&self, key: &Key, label: impl Fn(&str) -> Option<&'a str> + Copy) -> bool {
+        self.labels.matches(label)
+            && self.fields.admit(key)
+            && (self.alternatives.is_empty() || self.alternatives.iter().any(|it| it.admits(key, label)))
     }
 }
 
@@ -62,15 +76,9 @@ impl CacheSpec {
 impl fmt::Display for CacheSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind.api_version(), self.kind.plural())?;
-        if let Some(namespaces) = &self.namespaces {
-            write!(f, " in {}", namespaces.iter().map(String::as_str).collect::<Vec<_>>().join(","))?;
-        }
-        if !self.labels.is_empty() {
-            write!(f, " with {}", self.labels)?;
-        }
-        if !self.fields.is_empty() {
-            write!(f, " where {}", self.fields)?;
-        }
+        let Self { namespaces, labels, fields, .. } = self.clone();
+        Alternative { namespaces, labels, fields }.fmt(f)?;
+        self.alternatives.iter().try_for_each(|it| write!(f, " [{}]", it.to_string().trim_start()))?;
         f.write_str(if self.metadata_only { " (metadata)" } else { "" })
     }
 }

@@ -1,7 +1,7 @@
 //! The little that evenkeel needs to know of every object, read without decoding the rest.
 
 use super::{malformed, outline::Outline};
-use crate::model::{Error, HashSet, Key, Kind, Result, Selector, Version, digest, kind::split_api_version};
+use crate::model::{CacheSpec, Error, HashSet, Key, Kind, Result, Selector, Version, digest, kind::split_api_version};
 use evenkeel_protobuf::{Fields, Wire};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -77,7 +77,21 @@ impl Head {
     }
 
     pub fn matches(&self, selector: &Selector) -> bool {
-        selector.matches(|wanted| self.labels().find(|(key, _)| *key == wanted).map(|(_, value)| value))
+        selector.matches(|wanted| self.label(wanted))
+    }
+
+    pub fn label(&self, wanted: &str) -> Option<&str> {
+        self.labels().find(|(key, _)| *key == wanted).map(|(_, value)| value)
+    }
+
+    /// Whether a cache takes it, as far as its head can tell.
+    pub fn is_admitted_by(&self, spec: &CacheSpec) -> bool {
+        spec.admits(&self.key, |wanted| self.label(wanted))
+    }
+
+    /// The server has sent it under a feed's selectors, but it matches none of that feed's alternatives.
+    pub fn is_surplus_to(&self, feed: &CacheSpec) -> bool {
+        !feed.alternatives.is_empty() && !self.is_admitted_by(feed)
     }
 
     pub fn is_controlled_by(&self, uid: &str) -> bool {

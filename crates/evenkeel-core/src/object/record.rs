@@ -118,9 +118,10 @@ impl Record {
 
     /// Whether the object is within a cache's selectors. `None` if only the server can tell.
     pub fn is_selected_by(&self, spec: &CacheSpec) -> Option<bool> {
-        match self.matches(&spec.labels) {
+        match self.is_admitted_by(spec) {
             false => Some(false),
-            true if spec.fields.is_empty() => Some(true),
+            true if spec.alternatives.iter().any(|it| it.fields.need_the_object()) => None,
+            true if !spec.fields.need_the_object() => Some(true),
             true => spec.fields.matches(&self.decode::<Value>(&spec.kind).ok()?),
         }
     }

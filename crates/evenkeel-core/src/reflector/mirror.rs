@@ -118,6 +118,8 @@ impl Mirror {
     /// Says whether the store had already passed it and shows something else, so that no step will come to correct it.
     pub fn learn(&mut self, mark: &Mark, kind: &Kind, key: &Key, lesson: &Lesson) -> bool {
         match lesson {
+            // A doubt about it might take a right that the feed lacks.
+            _ if !self.spec.fields.admit(key) => {}
             Lesson::Stored(record, origin) => return self.take_in(mark, kind, record, *origin),
             Lesson::Gone { uid, after } => {
                 self.offer(mark, key, Fact::Deleted { uid: uid.clone(), after: after.clone() });
@@ -131,7 +133,7 @@ impl Mirror {
     pub fn take_in(&mut self, mark: &Mark, kind: &Kind, record: &Arc<Record>, origin: Origin) -> bool {
         let selected = match kind.same_endpoint(&self.spec.kind) {
             true => record.is_selected_by(&self.spec),
-            false => Some(false).filter(|_| !record.matches(&self.spec.labels)),
+            false => Some(false).filter(|_| !record.is_admitted_by(&self.spec)),
         };
         self.place(mark, record, selected, origin)
     }

@@ -30,7 +30,7 @@ pub enum Definition {
 impl Served {
     /// A CRD that serves no version is in no discovery, and keeps its objects. One that is deleted takes its objects
     /// first, which the watch shows. So without a look at the CRD, only a store that is empty already counts as gone.
-    pub(super) fn proves_gone(self, store_is_empty: bool) -> bool {
+    pub fn proves_gone(self, store_is_empty: bool) -> bool {
         match self.definition {
             _ if self.discovery != Discovery::Lacks => false,
             Definition::Exists => false,

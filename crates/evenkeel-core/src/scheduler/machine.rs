@@ -275,6 +275,9 @@ impl Scheduler {
         }
         let keeps_conflicting = ending == Ending::Overtaken && primary.slot.failures >= QUIET_CONFLICTS;
         self.queue.finish(key, &mut primary.slot, ending, hold.as_ref().map(|hold| hold.delay), now);
+        if let Some(time) = report.wake_at {
+            self.queue.wake_by(key, &mut primary.slot, time);
+        }
         if let Some(hold) = hold {
             self.note_slowed(key, &hold, now);
         }

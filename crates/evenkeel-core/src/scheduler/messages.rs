@@ -15,6 +15,8 @@ pub enum Cause {
     PassedAnswer,
     OutdatedStatus,
     Gap,
+    Clock,
+    WorkEnded,
 }
 
 impl fmt::Display for Cause {
@@ -26,6 +28,8 @@ impl fmt::Display for Cause {
             Self::Stream => "trigger stream",
             Self::Requeued => "the last run asked",
             Self::Retry => "retry",
+            Self::Clock => "a time has come that the last run waited for",
+            Self::WorkEnded => "background work has ended",
             Self::PassedAnswer => "the last run saw a state that had passed",
             Self::OutdatedStatus => "the last run changed what its status tells of",
             Self::Gap => "changes came faster than they could be followed",

@@ -214,6 +214,14 @@ impl Queue {
         }
     }
 
+    /// Brings an idle object's timer forward to this time, though not into a hold.
+    pub fn wake_by(&mut self, key: &Key, slot: &mut Slot, time: Instant) {
+        let time = slot.held_until.map_or(time, |until| time.max(until));
+        if matches!(slot.stage, Stage::Idle) && slot.timer.as_ref().is_none_or(|(due, _)| time < *due) {
+            self.set_timer(key, slot, Some((time, Cause::Clock)));
+        }
+    }
+
     pub fn depth(&self, lane: Lane) -> usize {
         self.lanes[lane as usize].len()
     }

@@ -103,7 +103,10 @@ impl<H: Host> Writer<'_, H> {
 
     /// Only a run may skip: if its cache was behind, it will be woken, and a plain client would not be.
     fn may_skip(&self) -> bool {
-        self.journal.is_some() && !self.options.dry_run && self.cache.is_some()
+        self.journal.is_some()
+            && !self.options.dry_run
+            && self.cache.is_some()
+            && self.options.other_subresource.is_none()
     }
 
     /// The object as it is, if applying would certainly change nothing.
@@ -149,10 +152,16 @@ impl<H: Host> Writer<'_, H> {
         }
         if let Some(run) = self.journal {
             run.wrote(self.address(), self.kind, Some(&current.version), Some(&current));
+        }
+        self.count_skip();
+        Ok(Some(current))
+    }
+
+    pub(super) fn count_skip(&self) {
+        if let Some(run) = self.journal {
             run.report(|report| report.skipped += 1);
         }
         self.host.skipped(&self.key);
-        Ok(Some(current))
     }
 
     /// Doing nothing on the cache's word needs a later run that could mend it. Without one, the server must agree.

@@ -118,7 +118,8 @@ impl<H: Host> Writer<'_, H> {
         send: impl Fn(Basis) -> Fut,
     ) -> Result<Arc<Record>> {
         // The status of a custom resource ignores a UID, and would take a write that was meant for a predecessor.
-        if self.options.status && basis.conditions.uid.is_some() && basis.conditions.version.is_none() {
+        let is_of_subresource = self.options.subresource().is_some();
+        if is_of_subresource && basis.conditions.uid.is_some() && basis.conditions.version.is_none() {
             basis = self.live_basis(&basis, reliance, self.conflict("another object has taken its name")).await?;
         }
         let is_fixed = self.options.locked || stated.version.is_some();
@@ -137,7 +138,7 @@ impl<H: Host> Writer<'_, H> {
                 journal.report(|report| report.saw_passed = true);
             }
             // A request without a version could land after a successor's write, and undo it.
-            let needs_version = self.is_under_election || self.options.status;
+            let needs_version = self.is_under_election || is_of_subresource;
             if needs_version || basis.is_absence() || self.relies_on_what_it_saw(reliance) {
                 basis = self.live_basis(&basis, reliance, conflict).await?;
             } else {
@@ -157,7 +158,12 @@ impl<H: Host> Writer<'_, H> {
 
     /// The object as it is now, if the write means the same there. Otherwise it fails with `conflict`.
     async fn live_basis(&self, last: &Basis, reliance: &Reliance, conflict: Error) -> Result<Basis> {
-        let live = match self.host.live(&self.key).await? {
+        let live = match self.host.live(&self.key).await {
+            // The right to write need not bring the right to read.
+            Err(error) if error.is(ErrorKind::Forbidden) && self.cache.is_none() => return Err(conflict),
+            live => live?,
+        };
+        let live = match live {
             Some(live) => live,
             None if last.is_absence() => return Ok(Basis::absence()),
             None if self.options.status => {

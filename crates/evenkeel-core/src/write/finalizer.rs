@@ -34,7 +34,7 @@ impl<H: Host> Writer<'_, H> {
         }
     }
 
-    fn finalizers_but(&self, ours: &str, primary: &Record) -> Result<Vec<String>> {
+    pub(super) fn finalizers_but(&self, ours: &str, primary: &Record) -> Result<Vec<String>> {
         let finalizers = primary.decode_object::<PartialObjectMeta>(self.kind)?.metadata.finalizers;
         Ok(finalizers.into_iter().flatten().filter(|other| other != ours).collect())
     }

@@ -73,6 +73,8 @@ impl Cached {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
     Create,
+    /// A create that stores nothing, whatever the write's options.
+    Rehearse,
     Apply,
     MergePatch,
     StrategicPatch,

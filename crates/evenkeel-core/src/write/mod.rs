@@ -12,6 +12,7 @@ mod edit;
 mod finalizer;
 mod host;
 mod intent;
+mod labelled;
 mod managed;
 mod notes;
 mod nulls;
@@ -20,9 +21,12 @@ mod own;
 mod patch;
 mod preconditions;
 mod rebuild;
+mod recreate;
 mod repair;
 mod status;
+mod subresources;
 mod typed;
+mod whereabouts;
 mod writer;
 
 pub use {
@@ -32,13 +36,17 @@ pub use {
     finalizer::Duty,
     host::{Cached, Host, Outgoing, Reply, Sent, Verb},
     intent::Intent,
+    labelled::{Marks, OWNER_LABEL, labelled_for},
     notes::Notes,
     nulls::schema_of,
     order::{Place, WriteOrder},
-    own::{Child, is_unwanted},
+    own::{Child, can_refer, is_unwanted},
     patch::PatchBody,
     preconditions::Preconditions,
+    recreate::says_immutable,
     status::StatusCall,
+    subresources::{BUDGET_CAUSE, Eviction},
     typed::{QuantityPaths, to_json, to_sparse_json},
+    whereabouts::{ChildScope, child_scopes, children_finalizer},
     writer::{WriteOptions, Writer},
 };

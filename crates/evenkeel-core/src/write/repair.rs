@@ -34,8 +34,8 @@ impl<'a> Obstacles<'a> {
     pub fn of(refusal: &Error, options: &'a WriteOptions) -> Self {
         let mut obstacles = Self { options, has_null: false, clashes: Vec::new(), exclusions: Vec::new() };
         // Only force takes what is somebody else's, and a subresource cannot change `managedFields`.
-        let may_take = options.force && !options.status;
-        for fault in refusal.field_faults() {
+        let may_take = options.force && options.subresource().is_none();
+        for fault in refusal.causes() {
             let is_about_items = fault.field.contains(']');
             let field: String = fault.field.split(['[', ']']).step_by(2).collect();
             match fault.reason.as_str() {

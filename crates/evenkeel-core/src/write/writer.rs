@@ -20,10 +20,18 @@ pub struct WriteOptions {
     pub locked: bool,
     pub force: bool,
     pub status: bool,
+    /// Any but the status.
+    pub other_subresource: Option<String>,
     /// It sets some fields of the status, beside those that the run has set before.
     pub is_partial: bool,
     /// The caller decodes more than the metadata of the result.
     pub wants_body: bool,
+}
+
+impl WriteOptions {
+    pub fn subresource(&self) -> Option<&str> {
+        self.other_subresource.as_deref().or(self.status.then_some("status"))
+    }
 }
 
 /// One write to one key.
@@ -53,6 +61,13 @@ pub(super) struct Attempt<'a> {
     pub digest: u64,
 }
 
+impl Attempt<'_> {
+    /// A write that changes nothing returns whatever version is there, and that may be somebody else's.
+    fn has_made(&self, record: &Record) -> bool {
+        self.conditions.version.as_ref().is_some_and(|version| *version != record.version)
+    }
+}
+
 impl<H: Host> Writer<'_, H> {
     pub(super) fn address(&self) -> Address {
         Address::new(self.cluster, self.kind, &self.key)
@@ -73,7 +88,12 @@ impl<H: Host> Writer<'_, H> {
     }
 
     pub(super) fn conflict(&self, cause: &str) -> Error {
-        Error::new(ErrorKind::Conflict, format!("cannot write {} {}: {cause}; read it again", self.kind, self.key))
+        Error::new(ErrorKind::Conflict, format!("{}: {cause}; read it again", self.cannot("write")))
+    }
+
+    /// The start of an error message.
+    pub(super) fn cannot(&self, verb: &str) -> String {
+        format!("cannot {verb} {} {}", self.kind, self.key)
     }
 
     /// The only way out. If the outcome is in doubt, so is every cache.
@@ -94,67 +114,71 @@ impl<H: Host> Writer<'_, H> {
     }
 
     /// Sends one request that returns the object, and takes in its response.
-    pub(super) async fn send(&self, attempt: Attempt<'_>) -> Result<Arc<Record>> {
-        let Attempt { verb, body, conditions, before, digest } = attempt;
+    pub(super) async fn send(&self, mut attempt: Attempt<'_>) -> Result<Arc<Record>> {
+        let (verb, body) = (attempt.verb, attempt.body.take());
         // A second create of one name is refused, and a second apply does no more than the first.
         let idempotent = matches!(verb, Verb::Create | Verb::Apply);
-        let request = Outgoing { verb, body, repeatable: idempotent || conditions.version.is_some() };
+        let request = Outgoing { verb, body, repeatable: idempotent || attempt.conditions.version.is_some() };
         let (Sent { result, lost }, marks) = self.dispatch(&request).await;
         let reply = match result {
             // The conflict may be with our own first attempt.
             Err(error) if lost && !(idempotent && error.is_stale()) => return Err(outcome_unknown(error)),
             result => result?,
         };
+        if self.options.other_subresource.is_some() && !is_of_kind(&reply.body, self.kind) {
+            return Err(self.says_nothing(malformed("it is of another kind"), &marks));
+        }
         let record = self.read_response(reply.body, &marks)?;
         if self.options.dry_run {
             return Ok(record);
         }
-        // A write that changes nothing returns whatever version is there, and that may be somebody else's.
-        let proven = reply.created || conditions.version.as_ref().is_some_and(|version| *version != record.version);
-        let gone = is_gone(self.kind, &record);
-        if let Some(run) = self.journal {
-            let from = conditions.version.as_ref().filter(|_| !reply.created);
-            run.wrote(self.address(), self.kind, from, Some(&record).filter(|_| !gone));
-            run.report(|report| {
-                // No write begins or ends a deletion, so a restore has given its version to another state.
-                report.saw_passed |= before
-                    .is_some_and(|before| from == Some(&before.version) && before.terminating != record.terminating);
-                if proven {
-                    report.claims.push(Claim {
-                        uid: record.uid().into(),
-                        from: from.cloned(),
-                        to: record.version.clone(),
-                    });
-                }
-                if proven || before.is_some_and(|before| before.version != record.version) {
-                    let (kind, is_status, before) = (self.kind.clone(), self.options.status, before.cloned());
-                    report.effects.push(Effect { kind, is_status, digest, before, after: record.clone() });
-                }
-            });
-        }
+        self.note_in_run(&attempt, &record, reply.created);
         // Metadata alone would differ from the response in everything else.
-        if let Some(whole) = before.filter(|_| !self.has_metadata_cache()) {
+        if let Some(whole) = attempt.before.filter(|_| !self.has_metadata_cache()) {
             self.host.changed(&self.key, &request, whole, &record);
         }
-        let lesson = match gone {
+        let origin = if reply.created || attempt.has_made(&record) { Origin::Change } else { Origin::Present };
+        let lesson = match is_gone(self.kind, &record) {
             true => Lesson::Gone { uid: record.uid().into(), after: record.version.clone() },
-            false => Lesson::Stored(record.clone(), if proven { Origin::Change } else { Origin::Present }),
+            false => Lesson::Stored(record.clone(), origin),
         };
         self.teach(&marks, &lesson);
         self.settle_within_run().await;
         Ok(record)
     }
 
-    /// A success whose body is not our object may come from a gateway, so it says nothing.
+    /// Tells the run that the attempt has left the object in this state.
+    pub(super) fn note_in_run(&self, attempt: &Attempt<'_>, record: &Arc<Record>, created: bool) {
+        let Some(run) = self.journal else { return };
+        let Attempt { conditions, before, digest, .. } = *attempt;
+        let (from, proven) = (conditions.version.as_ref().filter(|_| !created), created || attempt.has_made(record));
+        run.wrote(self.address(), self.kind, from, Some(record).filter(|_| !is_gone(self.kind, record)));
+        run.report(|report| {
+            // No write begins or ends a deletion, so a restore has given its version to another state.
+            report.saw_passed |=
+                before.is_some_and(|before| from == Some(&before.version) && before.terminating != record.terminating);
+            if proven {
+                report.claims.push(Claim { uid: record.uid().into(), from: from.cloned(), to: record.version.clone() });
+            }
+            if proven || before.is_some_and(|before| before.version != record.version) {
+                let (kind, is_status, before) = (self.kind.clone(), self.options.status, before.cloned());
+                report.effects.push(Effect { kind, is_status, digest, before, after: record.clone() });
+            }
+        });
+    }
+
+    /// A success whose body is not our object may come from a gateway.
     pub(super) fn read_response(&self, body: Vec<u8>, marks: &H::Marks) -> Result<Arc<Record>> {
         let record = Record::from_json(body, self.kind).and_then(|record| {
             let is_ours = self.key.name().is_empty() || record.key.name() == self.key.name();
             if is_ours { Ok(record) } else { Err(malformed("it is not the object")) }
         });
-        record.map_err(|error| {
-            self.teach(marks, &Lesson::Unknown);
-            outcome_unknown(error.during(format_args!("cannot write {} {}", self.kind, self.key)))
-        })
+        record.map_err(|error| self.says_nothing(error, marks))
+    }
+
+    fn says_nothing(&self, fault: Error, marks: &H::Marks) -> Error {
+        self.teach(marks, &Lesson::Unknown);
+        outcome_unknown(fault.during(self.cannot("write")))
     }
 
     /// The step must come while the run can still claim it. If this fails the doubt stays, and the next read asks.
@@ -195,6 +219,10 @@ pub(super) fn outcome_unknown(error: Error) -> Error {
     error
         .during("a response was lost, so read the object to see whether the write took effect")
         .with_kind(ErrorKind::OutcomeUnknown)
+}
+
+fn is_of_kind(body: &[u8], kind: &Kind) -> bool {
+    serde_json::from_slice(body).is_ok_and(|object: serde_json::Value| object["kind"] == kind.name())
 }
 
 /// Whether this response is the object's last: nothing holds a terminating object any more.

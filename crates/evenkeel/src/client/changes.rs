@@ -1,4 +1,4 @@
-use super::{macros::opaque_debug, read::not_cached, run::Permission, scope::Scope};
+use super::{macros::opaque_debug, permission::Permission, read::not_cached, scope::Scope};
 use crate::{
     cluster::{Listener, decoder::Decoder},
     model::{Error, HashMap, Key, Kind, Object, Result},
@@ -77,7 +77,7 @@ impl Listener for Backlog {
 impl<K: Object> Changes<K> {
     pub(super) fn new(scope: Scope, kind: Option<&Kind>) -> Self {
         let subscribe = || {
-            let resolved = scope.resolve::<K>(kind, Permission::List)?;
+            let resolved = scope.resolve::<K>(kind, &Permission::List)?;
             let cache = &resolved.used.ok_or_else(|| not_cached(&resolved.kind, "follow its changes"))?.cache;
             if cache.spec.metadata_only && !K::metadata_api() {
                 let kind = &resolved.kind;

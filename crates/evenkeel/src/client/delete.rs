@@ -1,7 +1,7 @@
 use super::{
     detach::detach,
     macros::opaque_debug,
-    run::Permission,
+    permission::Permission,
     scope::Scope,
     target::{Choices, Target},
 };
@@ -66,7 +66,7 @@ impl<K: Object> IntoFuture for Delete<K> {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { scope, key, choices, stated, propagation, .. } = self;
-        match Target::checked::<K>(scope, key, choices, Permission::Write) {
+        match Target::checked::<K>(scope, key, choices, Permission::Delete) {
             Ok(target) => detach(target, async move |target| target.writer().delete(stated, propagation).await),
             Err(error) => Call::ready(Err(error)),
         }

@@ -1,7 +1,7 @@
 use super::{
     macros::{opaque_debug, read_options},
+    permission::Permission,
     read::ReadOptions,
-    run::Permission,
     scope::Scope,
     state::CacheUse,
 };
@@ -47,15 +47,14 @@ impl<K: Object> Get<K> {
         let (lens, Self { scope, key, options, .. }) = (Lens::of(view), self);
         Call::new(async move {
             options.check_for_view()?;
-            let resolved = scope.resolve::<K>(options.kind.as_ref(), Permission::Get)?;
-            let (kind, key) = (&*resolved.kind, resolved.kind.locate(key, scope.namespace())?);
+            let resolved = scope.resolve::<K>(options.kind.as_ref(), &Permission::Get)?;
+            let (kind, key) = (&*resolved.kind, scope.locate(&resolved.kind, key, &Permission::Get)?);
             let cache = resolved.used.map(|used| &used.cache);
-            let tracked = cache.filter(|cache| !options.untracked && cache.spec.covers(key.namespace()));
+            let tracked = cache.filter(|cache| !options.untracked && cache.feed(&key).is_some());
             if let Some(cache) = tracked {
                 scope.subscribe(cache, || (Subject::Key(key.clone()), lens.aspect(cache)));
             }
-            let freshness = options.freshness(kind, resolved.used)?;
-            let record = scope.read(kind, &key, &freshness, Shape::of_object(K::metadata_api())).await?;
+            let record = options.read(&scope, kind, &key, Shape::of_object(K::metadata_api())).await?;
             scope.show(kind, &key, record.as_ref(), Look::Glimpse, tracked.is_some());
             record.map(|record| lens.show(&record, kind, cache.map(|cache| &*cache.decoder))).transpose()
         })
@@ -65,7 +64,9 @@ impl<K: Object> Get<K> {
     #[inline]
     fn feed<'a>(&self, cache: &'a Cache, key: &Key) -> Option<&'a Feed> {
         let is_plain = matches!(self.options.freshness, None | Some(Freshness::Cached)) && !self.options.managed_fields;
-        cache.feed(key.namespace()).filter(|_| is_plain && (K::metadata_api() || !cache.spec.metadata_only))
+        cache
+            .feed(key)
+            .filter(|_| is_plain && !self.options.ignores_selectors && (K::metadata_api() || !cache.spec.metadata_only))
     }
 
     /// Outside a run there is nothing to note, and a key that is found needs no check.
@@ -79,9 +80,9 @@ impl<K: Object> Get<K> {
 
     fn start(self) -> Result<Call<Option<Arc<K>>>> {
         let Self { scope, options, .. } = &self;
-        let resolved = scope.resolve::<K>(options.kind.as_ref(), Permission::Get)?;
-        let key = resolved.kind.locate(self.key.clone(), scope.namespace())?;
-        let cache = resolved.used.map(|used| &used.cache).filter(|cache| cache.spec.covers(key.namespace()));
+        let resolved = scope.resolve::<K>(options.kind.as_ref(), &Permission::Get)?;
+        let key = scope.locate(&resolved.kind, self.key.clone(), &Permission::Get)?;
+        let cache = resolved.used.map(|used| &used.cache).filter(|cache| cache.feed(&key).is_some());
         let (shape, subscribed) = (Shape::of_object(K::metadata_api()), cache.is_some() && !options.untracked);
         if let Some(cache) = cache.filter(|_| subscribed) {
             scope.subscribe(cache, || (Subject::Key(key.clone()), Aspect::Whole));
@@ -94,10 +95,10 @@ impl<K: Object> Get<K> {
             scope.show(&resolved.kind, &key, record.as_ref(), Look::At(shape), subscribed);
             return Ok(Call::ready(record.map(|record| cache.decoder.read(&record, Demand::Read)).transpose()));
         }
-        let (freshness, kind) = (options.freshness(&resolved.kind, resolved.used)?, resolved.kind.into_owned());
+        let (kind, subscribed) = (resolved.kind.into_owned(), subscribed && !options.ignores_selectors);
         let Self { scope, options, .. } = self;
         Ok(Call::new(async move {
-            let record = scope.read(&kind, &key, &freshness, shape).await?;
+            let record = options.read(&scope, &kind, &key, shape).await?;
             scope.show(&kind, &key, record.as_ref(), Look::At(shape), subscribed);
             record.map(|record| options.decode(&scope, &kind, &record)).transpose()
         }))

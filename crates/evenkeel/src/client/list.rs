@@ -1,7 +1,7 @@
 use super::{
     macros::{opaque_debug, read_options},
+    permission::Permission,
     read::ReadOptions,
-    run::Permission,
     scope::{Resolved, Scope},
     selection::{Found, Namespaces, Selection},
 };
@@ -73,7 +73,8 @@ impl<K: Object> List<K> {
         self
     }
 
-    /// Only objects that the run's primary controls.
+    /// Only objects that the run's primary controls. Of a kind that is owned
+    /// [`by_label`](crate::Access::by_label), it covers every cached namespace.
     pub fn owned(mut self) -> Self {
         self.selection.owned = true;
         self
@@ -128,7 +129,7 @@ impl<K: Object> List<K> {
     }
 
     fn resolve(&self) -> Result<Resolved<'_>> {
-        self.scope.resolve::<K>(self.selection.options.kind.as_ref(), Permission::List)
+        self.scope.resolve::<K>(self.selection.options.kind.as_ref(), &Permission::List)
     }
 
     /// Finds the records, and notes that a run's code has this `look` at each.

@@ -58,6 +58,25 @@ macro_rules! verbs {
         pub fn delete<T: $crate::Object>(&self, key: impl Into<$crate::Key>) -> $crate::Delete<T> {
             $crate::Delete::new(self.scope(), key.into())
         }
+
+        /// Evicts a Pod that has been read, as any type. A disruption budget's refusal is an answer, and no error.
+        pub fn evict(&self, pod: &::std::sync::Arc<impl $crate::Object>) -> $crate::Evict {
+            $crate::Evict::new(self.scope(), &**pod)
+        }
+
+        /// Sets the count of replicas of any kind that has a `scale` subresource.
+        pub fn scale<T: $crate::Object>(&self, key: impl Into<$crate::Key>, replicas: i32) -> $crate::Scale<T> {
+            $crate::Scale::new(self.scope(), key.into(), replicas)
+        }
+
+        /// An object's subresource of this name, to send it a body of its own.
+        pub fn subresource<T: $crate::Object>(
+            &self,
+            key: impl Into<$crate::Key>,
+            name: &str,
+        ) -> $crate::Subresource<T> {
+            $crate::Subresource::new(self.scope(), key.into(), name)
+        }
     };
 }
 pub(crate) use verbs;
@@ -80,6 +99,13 @@ macro_rules! read_options {
         /// In a run, reads without subscribing.
         pub fn untracked(mut self) -> Self {
             self.options().untracked = true;
+            self
+        }
+
+        /// Asks the server, as if the cache had no selectors. So it finds an object that somebody else has made, and has not
+        /// labelled. A run is woken only by changes that the cache shows.
+        pub fn ignore_selectors(mut self) -> Self {
+            self.options().ignores_selectors = true;
             self
         }
 

@@ -1,12 +1,13 @@
 use super::{
     detach::detach,
     macros::opaque_debug,
-    run::{Permission, RunState},
+    permission::Permission,
+    run::RunState,
     scope::Scope,
     target::{Choices, Target},
 };
 use crate::model::{Call, Error, Freshness, Key, Kind, Object, Result};
-use evenkeel_core::write::{Child, Intent, QuantityPaths, to_sparse_json};
+use evenkeel_core::write::{Child, Intent, Propagation, QuantityPaths, can_refer, to_sparse_json};
 use serde::Serialize;
 use serde_json::Value;
 use std::{marker::PhantomData, sync::Arc};
@@ -20,6 +21,9 @@ use std::{marker::PhantomData, sync::Arc};
 /// [`Misuse`](crate::ErrorKind::Misuse) for a child that the garbage collector would mistreat or that the cache would
 /// not show. Without `create_only`, it fails with [`Conflict`](crate::ErrorKind::Conflict) if this run has read that
 /// there is no such object, and there now is.
+///
+/// The child that it returns may be on its way out, which [`is_terminating`](crate::is_terminating) tells. The primary runs
+/// again when it has gone.
 #[must_use = "nothing happens until this is awaited"]
 pub struct Own<K> {
     scope: Scope,
@@ -29,6 +33,7 @@ pub struct Own<K> {
     choices: Choices,
     adopt: bool,
     create_only: bool,
+    recreate: Option<Propagation>,
     object: PhantomData<fn() -> K>,
 }
 
@@ -39,7 +44,7 @@ impl<K: Object> Own<K> {
     {
         let (key, choices) = (Key::of(&child), Choices::default());
         let child = to_sparse_json(&child).map(|json| (json, QuantityPaths::of(child)));
-        Self { scope, run, key, child, choices, adopt: false, create_only: false, object: PhantomData }
+        Self { scope, run, key, child, choices, adopt: false, create_only: false, recreate: None, object: PhantomData }
     }
 
     /// The kind, for a dynamic type.
@@ -75,8 +80,19 @@ impl<K: Object> Own<K> {
         self
     }
 
+    /// Deletes the child and makes it anew if the server refuses the change because a field is immutable.
+    ///
+    /// A dry run must first prove that the new object would be accepted. If it would not, the call fails and the old one
+    /// stays. While the old one is terminating, the call returns that, and the primary runs again when it has gone.
+    ///
+    /// With [`Propagation::Orphan`], a StatefulSet's Pods go on running, and the new one adopts them.
+    pub fn recreate_if_immutable(mut self, propagation: Propagation) -> Self {
+        self.recreate = Some(propagation);
+        self
+    }
+
     fn start(self) -> Result<Call<Arc<K>>> {
-        let Self { scope, run, key, child, mut choices, adopt, create_only, .. } = self;
+        let Self { scope, run, key, child, mut choices, adopt, create_only, recreate, .. } = self;
         if key.name().is_empty() && child.as_ref().is_ok_and(|(it, _)| it["metadata"]["generateName"].is_string()) {
             return Err(Error::misuse(format!(
                 "{} {} cannot own an object by `generateName`, since each run must find the same child again; \
@@ -91,20 +107,33 @@ impl<K: Object> Own<K> {
         // First, so that `prune` spares a child whose `own` has failed for any reason.
         run.journal.try_to_own(scope.address(kind, key));
         let (child, quantities) = child?;
-        if run.key().namespace().is_none_or(|own| key.namespace() == Some(own))
-            && let Some(used) = scope.client.cache_of(kind)
-        {
-            scope.route(used, used.cache.covering_feed(key.namespace())?, &Freshness::Cached)?;
+        if create_only && recreate.is_some() {
+            let fault =
+                format!("`create_only` never changes {kind} {key}, so `recreate_if_immutable` means nothing; keep one");
+            return Err(Error::misuse(fault));
         }
-        let child = Child {
+        let can_refer = can_refer(key, run.key());
+        let by_label = run.mandate.child_scopes(kind).find(|scope| !can_refer && scope.covers(key)).cloned();
+        if let Some(used) = scope.client.cache_of(kind).filter(|_| can_refer || by_label.is_some()) {
+            scope.route(used, used.cache.covering_feed(key)?, &Freshness::Cached)?;
+        }
+        let mut child = Child {
             intent: Intent::new(child, quantities, kind, key)?,
             owner_kind: run.mandate.kind.clone(),
             owner_key: run.key().clone(),
             owner_uid: run.journal.primary_uid(),
             adopt,
             create_only,
+            by_label: by_label.is_some(),
+            recreate,
         };
+        target.writer().prepare(&mut child)?;
         Ok(detach(target, async move |target| {
+            if let Some(place) = by_label.filter(|_| !target.options.dry_run) {
+                let primary = Target::new(target.scope.clone(), child.owner_kind.clone(), child.owner_key.clone());
+                let uid = child.owner_uid.clone();
+                detach(primary, async move |primary| primary.writer().record_child_scope(&uid, &place).await).await?;
+            }
             let writer = target.writer();
             let record = writer.finish(writer.own(child).await).await?;
             target.decode_result(&record)

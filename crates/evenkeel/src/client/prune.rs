@@ -1,9 +1,5 @@
 use super::{
-    delete::Delete,
-    macros::opaque_debug,
-    run::{Permission, RunState},
-    scope::Scope,
-    selection::Selection,
+    delete::Delete, macros::opaque_debug, permission::Permission, run::RunState, scope::Scope, selection::Selection,
 };
 use crate::model::{Call, Error, Key, Kind, Object, Result, Shape, upstream::kube::core::DynamicObject};
 use evenkeel_core::{journal::Aspect, write::is_unwanted};
@@ -50,7 +46,7 @@ impl<K: Object> Prune<K> {
 
     async fn prune(self) -> Result<Vec<Key>> {
         let Self { scope, run, .. } = &self;
-        let resolved = scope.resolve::<K>(self.kind.as_ref(), Permission::Own)?;
+        let resolved = scope.resolve::<K>(self.kind.as_ref(), &Permission::Own)?;
         let kind = &*resolved.kind;
         let children = Selection { owned: true, ..Selection::default() }
             .find(scope, &resolved, Shape::Metadata, |_| Aspect::Whole)

@@ -21,11 +21,16 @@ pub(crate) struct ReadOptions {
     pub freshness: Option<Freshness>,
     pub untracked: bool,
     pub managed_fields: bool,
+    pub ignores_selectors: bool,
 }
 
 impl ReadOptions {
     pub fn freshness(&self, kind: &Kind, used: Option<&CacheUse>) -> Result<Freshness> {
         match (&self.freshness, used) {
+            (Some(Freshness::Cached), _) if self.ignores_selectors => Err(Error::misuse(format!(
+                "only the server knows what {kind} lies beyond the selectors; leave out `Freshness::Cached`"
+            ))),
+            (None, _) if self.ignores_selectors => Ok(Freshness::Latest),
             (Some(Freshness::Cached), None) => Err(not_cached(kind, "read with `Freshness::Cached`")),
             (Some(freshness), _) => Ok(freshness.clone()),
             (None, Some(_)) => Ok(Freshness::Cached),
@@ -36,6 +41,23 @@ impl ReadOptions {
     pub fn check_for_view(&self) -> Result<()> {
         let fault = "a view is computed without `managedFields`; read the object itself with that option";
         if self.managed_fields { Err(Error::misuse(fault)) } else { Ok(()) }
+    }
+
+    /// Reads one record, without subscribing or noting it.
+    pub async fn read(&self, scope: &Scope, kind: &Kind, key: &Key, shape: Shape) -> Result<Option<Arc<Record>>> {
+        let used = scope.client.cache_of(kind);
+        let freshness = &self.freshness(kind, used)?;
+        if !self.ignores_selectors {
+            return scope.read(kind, key, freshness, shape).await;
+        }
+        let feed = used.and_then(|used| {
+            used.cache.feed(key).filter(|feed| scope.route(used, feed, freshness).is_ok_and(|it| it == Route::Through))
+        });
+        match feed {
+            // The cache must not show anything older afterwards, and nor may the answer be older than the cache.
+            Some(feed) => Box::pin(feed.reader().fetch(key, &Freshness::Latest, shape)).await,
+            None => Box::pin(Fetch { freshness, shape, ..Fetch::latest(kind, key) }.from(scope.transport())).await,
+        }
     }
 
     pub fn decode<K: Object>(&self, scope: &Scope, kind: &Kind, record: &Arc<Record>) -> Result<Arc<K>> {
@@ -72,7 +94,7 @@ impl Scope {
         let Some(used) = self.client.cache_of(kind) else {
             return Box::pin(Fetch { freshness, shape, ..Fetch::latest(kind, key) }.from(self.transport())).await;
         };
-        let feed = match used.cache.covering_feed(key.namespace()) {
+        let feed = match used.cache.covering_feed(key) {
             Ok(feed) => feed,
             Err(error) if *freshness == Freshness::Cached => return Err(error),
             Err(_) => return Box::pin(self.read_live(&used.cache.spec, key, freshness, shape)).await,
@@ -83,7 +105,7 @@ impl Scope {
             Route::Through => return feed.reader().get(key, freshness, shape).await,
             Route::AheadAndInto => return feed.reader().get(key, &Freshness::Latest, shape).await,
             Route::Ahead | Route::Around => {
-                Box::pin(self.read_live(&used.cache.spec, key, &Freshness::Latest, shape)).await?
+                Box::pin(self.read_live(&feed.spec, key, &Freshness::Latest, shape)).await?
             }
         };
         if route == Route::Ahead {

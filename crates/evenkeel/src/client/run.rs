@@ -1,30 +1,31 @@
 //! What the calls of one run share: what it may do, its journal, and its way to the scheduler.
 
+use super::permission::{Grants, Permission};
 use crate::{
     env,
     model::{Address, ClusterId, Error, ErrorKind, Key, Kind, Result, RunId},
 };
-use evenkeel_core::journal::{Interest, Journal};
+use evenkeel_core::{
+    journal::{Interest, Journal},
+    write::ChildScope,
+};
 use std::sync::Arc;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
-
-/// A use of a kind that needs a declaration.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Permission {
-    Get,
-    List,
-    Write,
-    Replace,
-    Own,
-    Status,
-}
 
 /// What all the runs of one controller have in common.
 pub(crate) struct Mandate {
     pub controller: Arc<str>,
     pub cluster: ClusterId,
     pub kind: Kind,
-    pub grants: Vec<(Kind, Permission)>,
+    pub grants: Grants,
+    /// Where it may have children by label.
+    pub by_label: Vec<ChildScope>,
+}
+
+impl Mandate {
+    pub fn child_scopes<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a ChildScope> {
+        self.by_label.iter().filter(|scope| scope.kind().same_endpoint(kind))
+    }
 }
 
 pub(crate) struct RunState {
@@ -47,29 +48,13 @@ impl RunState {
         self.journal.primary.key()
     }
 
-    /// Fails if the run has ended, or the controller did not declare this use. The error names the line to add.
-    pub fn admit(&self, kind: &Kind, needed: Permission, type_name: impl FnOnce() -> Option<String>) -> Result<()> {
+    /// Fails if the run has ended, or the controller did not declare this use.
+    pub fn admit(&self, kind: &Kind, needed: &Permission, type_name: impl FnOnce() -> Option<String>) -> Result<()> {
         self.check_running()?;
-        let Mandate { controller, grants, .. } = &*self.mandate;
-        if grants.iter().any(|(granted, permission)| *permission == needed && granted.same_endpoint(kind)) {
-            return Ok(());
-        }
-        let (action, shorthand, access) = match needed {
-            Permission::Get | Permission::List => ("read", Some("reads"), "read()"),
-            Permission::Write | Permission::Replace => ("write", Some("writes"), "write()"),
-            Permission::Own => ("own", Some("owns"), "own()"),
-            Permission::Status => ("write the status of", None, r#"subresource("status", &["patch", "update"])"#),
-        };
-        let line = match (type_name(), shorthand) {
-            (Some(name), Some(shorthand)) => format!(".{shorthand}::<{name}>()"),
-            (Some(name), None) => format!(".uses(Access::<{name}>::{access})"),
-            (None, _) => format!(".uses(Access::<DynamicObject>::{access}.kind(&kind))"),
-        };
-        let message = format!("the controller {controller:?} may not {action} {kind:?}; add `{line}` to it");
-        Err(Error::new(ErrorKind::Undeclared, message))
+        self.mandate.grants.check(&self.mandate.controller, kind, needed, type_name)
     }
 
-    fn check_running(&self) -> Result<()> {
+    pub fn check_running(&self) -> Result<()> {
         if !self.writes.is_closed() {
             return Ok(());
         }

@@ -1,5 +1,6 @@
 use super::{
-    run::{Permission, RunState},
+    permission::Permission,
+    run::RunState,
     state::{CacheUse, ClientState},
 };
 use crate::{
@@ -42,7 +43,7 @@ impl Scope {
     }
 
     /// Fails in a run that may not use the kind in this way.
-    pub fn resolve<K: Object>(&self, given: Option<&Kind>, needed: Permission) -> Result<Resolved<'_>> {
+    pub fn resolve<K: Object>(&self, given: Option<&Kind>, needed: &Permission) -> Result<Resolved<'_>> {
         let used = self.client.caches.iter().find(|used| used.cache.kind().is_meant_by::<K>(given));
         let kind = match used {
             Some(used) => Cow::Borrowed(used.cache.kind()),
@@ -52,6 +53,16 @@ impl Scope {
             run.admit(&kind, needed, || given.is_none().then(type_name::<K>))?;
         }
         Ok(Resolved { kind, used })
+    }
+
+    /// Completes the key. It fails in a run that may not use this name in this way.
+    #[inline]
+    pub fn locate(&self, kind: &Kind, key: Key, needed: &Permission) -> Result<Key> {
+        let key = kind.locate(key, self.namespace())?;
+        if let Some(run) = &self.run {
+            run.mandate.grants.check_name(&run.mandate.controller, kind, needed, &key)?;
+        }
+        Ok(key)
     }
 
     /// Has the run woken when this aspect of the subject changes.

@@ -47,6 +47,26 @@ pub(super) struct Found {
     pub query: Query,
 }
 
+#[derive(Clone, Copy)]
+struct Asked<'a> {
+    query: &'a Query,
+    freshness: &'a Freshness,
+    metadata_only: bool,
+}
+
+impl Asked<'_> {
+    /// What the server is asked for, under the selectors of a feed.
+    fn within(&self, feed: &CacheSpec) -> CacheSpec {
+        let base = feed.in_namespace(self.query.namespace.as_deref().or(feed.namespace()));
+        let labels = base.labels.clone().and(self.query.labels.clone());
+        CacheSpec { labels, metadata_only: self.metadata_only, ..base }
+    }
+
+    async fn on_the_server(&self, scope: &Scope, feed: &CacheSpec) -> Result<Vec<Arc<Record>>> {
+        Ok(sorted(server::list(scope.transport(), &self.within(feed), self.freshness).await?.matching(self.query)))
+    }
+}
+
 impl Selection {
     /// `aspect` is what a run is then woken for.
     pub async fn find(
@@ -60,46 +80,41 @@ impl Selection {
         let freshness = self.options.freshness(kind, resolved.used)?;
         let namespace = query.namespace.as_deref();
         let needs_body = shape == Shape::Whole || query.lookups.iter().any(|lookup| lookup.index.needs_body);
-        let base =
-            resolved.used.map_or_else(|| CacheSpec::everything(kind.clone()), |it| it.cache.spec.in_namespace(None));
-        let spec =
-            CacheSpec { labels: base.labels.clone().and(query.labels.clone()), metadata_only: !needs_body, ..base };
-
-        let records = match resolved.used {
-            Some(used) if freshness == Freshness::Cached || used.cache.spec.covers(namespace) => {
-                used.cache.covering_feed(namespace)?;
-                if !self.options.untracked {
-                    scope.subscribe(&used.cache, || (Subject::Query(query.clone()), aspect(&used.cache)));
-                }
-                self.find_in_feeds(scope, used, &query, &spec, &freshness).await?
+        let asked = Asked { query: &query, freshness: &freshness, metadata_only: !needs_body };
+        let covering = resolved.used.filter(|used| freshness == Freshness::Cached || used.cache.spec.covers(namespace));
+        if let Some(used) = covering {
+            used.cache.check_covers(namespace)?;
+            if !self.options.untracked {
+                scope.subscribe(&used.cache, || (Subject::Query(query.clone()), aspect(&used.cache)));
             }
-            _ => sorted(
-                server::list(scope.transport(), &spec.in_namespace(namespace), &freshness).await?.matching(&query),
-            ),
+        }
+        let records = match (covering, resolved.used.filter(|_| !self.options.ignores_selectors)) {
+            (Some(_), Some(used)) => self.find_in_feeds(scope, used, &asked).await?,
+            (None, Some(used)) => asked.on_the_server(scope, &used.cache.spec.in_namespace(namespace)).await?,
+            (covering, None) => {
+                // The rights reach no further than the cache's namespaces.
+                let namespaces = covering.and_then(|used| used.cache.spec.namespaces.clone());
+                let (all, mut records) = (CacheSpec { namespaces, ..CacheSpec::everything(kind.clone()) }, Vec::new());
+                for spec in if namespace.is_some() { vec![all.in_namespace(namespace)] } else { all.feeds() } {
+                    records.append(&mut asked.on_the_server(scope, &spec).await?);
+                }
+                records
+            }
         };
         scope.emit(Act::Listed { kind, query: &query, found: records.len() });
         Ok(Found { records: Arc::new(records), query })
     }
 
-    /// `spec` is what the server would be asked for. The feeds are in the order of their namespaces.
-    async fn find_in_feeds(
-        &self,
-        scope: &Scope,
-        used: &CacheUse,
-        query: &Query,
-        spec: &CacheSpec,
-        freshness: &Freshness,
-    ) -> Result<Vec<Arc<Record>>> {
-        let mut records = Vec::new();
+    async fn find_in_feeds(&self, scope: &Scope, used: &CacheUse, asked: &Asked<'_>) -> Result<Vec<Arc<Record>>> {
+        let (Asked { query, freshness, metadata_only }, mut records) = (*asked, Vec::new());
         for feed in used.cache.feeds(query.namespace.as_deref()) {
-            let spec_here = || spec.in_namespace(query.namespace.as_deref().or(feed.spec.namespace()));
+            let spec_here = || asked.within(&feed.spec);
             // What the feed takes in must come as the feed keeps it.
-            let spec_to_keep =
-                || CacheSpec { metadata_only: spec.metadata_only && feed.spec.metadata_only, ..spec_here() };
+            let spec_to_keep = || CacheSpec { metadata_only: metadata_only && feed.spec.metadata_only, ..spec_here() };
             let mut found = match scope.route(used, feed, freshness)? {
                 Route::Through if feed.reader().is_fresh(freshness, None) => {
                     let cached = feed.reader().list(query).await?;
-                    let lacks_bodies = feed.spec.metadata_only && !spec.metadata_only;
+                    let lacks_bodies = feed.spec.metadata_only && !metadata_only;
                     if lacks_bodies { with_bodies(&used.cache, cached, query).await? } else { cached }
                 }
                 Route::Through => {
@@ -113,9 +128,7 @@ impl Selection {
                 route @ Route::AheadAndInto => {
                     sorted(feed.reader().list_ahead(route, query, &spec_to_keep(), freshness).await?)
                 }
-                Route::Around => {
-                    sorted(server::list(scope.transport(), &spec_here(), freshness).await?.matching(query))
-                }
+                Route::Around => asked.on_the_server(scope, &feed.spec).await?,
             };
             if records.is_empty() {
                 records = found;
@@ -123,16 +136,20 @@ impl Selection {
                 records.append(&mut found);
             }
         }
-        Ok(records)
+        // Other feeds are in the order of their namespaces.
+        Ok(if used.cache.spec.alternatives.is_empty() { records } else { sorted(records) })
     }
 
     fn query(&self, scope: &Scope, Resolved { kind, used }: &Resolved<'_>) -> Result<Query> {
+        let by_label =
+            self.owned && scope.run.as_ref().is_some_and(|run| run.mandate.child_scopes(kind).next().is_some());
         let namespace = match &self.namespaces {
             Namespaces::One(_) if !kind.is_namespaced() => {
                 return Err(Error::misuse(format!("{kind} is cluster-scoped; remove `.namespace(..)`")));
             }
             Namespaces::One(namespace) => check_namespace(namespace).map(|()| Some(namespace.clone()))?,
             Namespaces::All => None,
+            Namespaces::Usual if by_label => None,
             Namespaces::Usual => scope.namespace().filter(|_| kind.is_namespaced()).map(Into::into),
         };
         let look_up = |index: &AnyIndex, value: String, used: Option<&CacheUse>| match used {
@@ -146,7 +163,9 @@ impl Selection {
         if self.owned {
             let outside_a_run = || Error::misuse("`.owned()` needs a primary; list through a `Context`");
             let run = scope.run.as_ref().ok_or_else(outside_a_run)?;
-            lookups.push(look_up(&AnyIndex::by_controller(), run.journal.primary_uid(), *used)?);
+            let index =
+                if by_label { AnyIndex::by_owner(kind, &scope.client.manager) } else { AnyIndex::by_controller() };
+            lookups.push(look_up(&index, run.journal.primary_uid(), *used)?);
         }
         for (index, value) in &self.lookups {
             let declares_it = |used: &&CacheUse| used.watch.indexes.iter().any(|known| known.id == index.id);
@@ -163,9 +182,7 @@ fn sorted(mut records: Vec<Arc<Record>>) -> Vec<Arc<Record>> {
 }
 
 async fn with_bodies(cache: &Cache, records: Vec<Arc<Record>>, query: &Query) -> Result<Vec<Arc<Record>>> {
-    let fetch = |record: Arc<Record>| async move {
-        cache.covering_feed(record.key.namespace())?.reader().body(&record.key).await
-    };
+    let fetch = |record: Arc<Record>| async move { cache.covering_feed(&record.key)?.reader().body(&record.key).await };
     let bodies: Vec<_> = stream::iter(records).map(fetch).buffered(FETCHES).try_collect().await?;
     // A body may be newer than the metadata that selected it.
     Ok(bodies.into_iter().flatten().filter(|body| query.matches(body)).collect())

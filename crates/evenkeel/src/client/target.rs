@@ -1,10 +1,10 @@
 //! One object that is about to be written, and the host that carries the core writer's messages for it.
 
-use super::{run::Permission, scope::Scope, state::check_manager};
+use super::{permission::Permission, scope::Scope, state::check_manager};
 use crate::{
     cluster::{feed::Feed, server::Fetch},
     env::{self, Act},
-    model::{FeedId, Freshness, Key, Kind, Object, Result, Shape},
+    model::{FeedId, Freshness, Key, Kind, Object, Result, Shape, key::check_segment},
     wire::{request::Request, transport::Repeat},
 };
 use evenkeel_core::{
@@ -12,7 +12,7 @@ use evenkeel_core::{
     object::Record,
     reflector::{Lesson, Route},
     store::Mark,
-    write::{Cached, Host, Notes, Outgoing, Sent, WriteOptions, Writer},
+    write::{Cached, Host, Notes, Outgoing, Sent, Verb, WriteOptions, Writer},
 };
 use serde_json::Value;
 use std::sync::Arc;
@@ -46,9 +46,16 @@ impl Target {
     pub fn checked<K: Object>(scope: Scope, key: Key, choices: Choices, needed: Permission) -> Result<Self> {
         let Choices { kind, manager, options } = choices;
         manager.as_deref().map(check_manager).transpose()?;
-        let needed = if options.status { Permission::Status } else { needed };
-        let kind = scope.resolve::<K>(kind.as_ref(), needed)?.kind.into_owned();
-        let key = kind.locate(key, scope.namespace())?;
+        let needed = match (&options.other_subresource, needed) {
+            (None, _) if options.status => Permission::Status,
+            (None, needed) => needed,
+            (Some(name), needed) => {
+                check_segment("subresource", name)?;
+                Permission::subresource(name, needed.verb())
+            }
+        };
+        let kind = scope.resolve::<K>(kind.as_ref(), &needed)?.kind.into_owned();
+        let key = scope.locate(&kind, key, &needed)?;
         let manager = manager.unwrap_or_else(|| scope.client.manager.clone());
         let options = WriteOptions { manager, wants_body: !K::metadata_api(), ..options };
         Ok(Self { scope, kind, key, options, repeat: None })
@@ -62,7 +69,7 @@ impl Target {
             kind,
             key: key.clone(),
             options,
-            cache: scope.client.cache_of(kind).map(|used| &used.cache.spec).filter(|spec| spec.covers(key.namespace())),
+            cache: scope.client.cache_of(kind).and_then(|used| used.cache.feed(key)).map(|feed| &feed.spec),
             journal: scope.run.as_ref().map(|run| &run.journal),
             is_under_election: scope.client.fence.is_some(),
         }
@@ -75,14 +82,14 @@ impl Target {
     /// The writer's own feed of the object, if that can answer for it.
     fn feed(&self) -> Option<&Feed> {
         let used = self.scope.client.cache_of(&self.kind)?;
-        let feed = used.cache.feed(self.key.namespace())?;
+        let feed = used.cache.feed(&self.key)?;
         (self.scope.route(used, feed, &Freshness::Latest).ok()? == Route::Through).then_some(feed)
     }
 
     /// The writer's own feeds of the object, at any API version.
     fn own_feeds(&self) -> impl Iterator<Item = &Feed> {
         let caches = self.scope.client.caches.iter().filter(|used| used.cache.kind().same_resource(&self.kind));
-        caches.filter_map(|used| used.cache.feed(self.key.namespace()))
+        caches.filter_map(|used| used.cache.feed(&self.key))
     }
 }
 
@@ -90,9 +97,7 @@ impl Host for Target {
     type Marks = Vec<(FeedId, Mark)>;
 
     fn subscribe(&self, key: &Key) {
-        if let Some(used) =
-            self.scope.client.cache_of(&self.kind).filter(|used| used.cache.spec.covers(key.namespace()))
-        {
+        if let Some(used) = self.scope.client.cache_of(&self.kind).filter(|used| used.cache.feed(key).is_some()) {
             self.scope.subscribe(&used.cache, || (Subject::Key(key.clone()), Aspect::Whole));
         }
     }
@@ -100,8 +105,7 @@ impl Host for Target {
     async fn cached(&self, key: &Key) -> Result<Cached> {
         let has_loaded = |feed: &Feed, optional| feed.read(|mirror| mirror.has_loaded(optional));
         let used = self.scope.client.cache_of(&self.kind);
-        let Some(used) =
-            used.filter(|it| it.cache.feed(key.namespace()).is_some_and(|feed| has_loaded(feed, it.watch.optional)))
+        let Some(used) = used.filter(|it| it.cache.feed(key).is_some_and(|feed| has_loaded(feed, it.watch.optional)))
         else {
             return Ok(Cached::Unknown);
         };
@@ -140,7 +144,7 @@ impl Host for Target {
 
     async fn send(&self, key: &Key, write: &Outgoing) -> Sent {
         let (scope, request) = (&self.scope, Request::write(&self.kind, key, write, &self.options));
-        if let Some(run) = scope.run.as_ref().filter(|_| !self.options.dry_run) {
+        if let Some(run) = scope.run.as_ref().filter(|_| !self.options.dry_run && write.verb != Verb::Rehearse) {
             run.journal.report(|report| report.sent.push(request.action().into()));
         }
         let safe = if write.repeatable { Repeat::EvenIfItMayHaveLanded } else { Repeat::IfItHadNoEffect };
@@ -168,7 +172,7 @@ impl Host for Target {
     }
 
     fn notes<R>(&self, key: &Key, visit: impl FnOnce(&mut Notes) -> R) -> Option<R> {
-        self.scope.client.cache_of(&self.kind)?.cache.feed(key.namespace())?.notes(key, visit)
+        self.scope.client.cache_of(&self.kind)?.cache.feed(key)?.notes(key, visit)
     }
 
     fn restores(&self) -> u64 {

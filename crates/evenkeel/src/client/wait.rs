@@ -1,4 +1,4 @@
-use super::{macros::opaque_debug, read::not_cached, run::Permission, scope::Scope};
+use super::{macros::opaque_debug, permission::Permission, read::not_cached, scope::Scope};
 use crate::{
     cluster::waiter::Waiter,
     env::{self, Happening, timeout},
@@ -43,10 +43,10 @@ impl<K: Object> Wait<K> {
 
     async fn wait(mut self) -> Result<Option<Arc<K>>> {
         let scope = &self.scope;
-        let resolved = scope.resolve::<K>(self.kind.as_ref(), Permission::Get)?;
+        let resolved = scope.resolve::<K>(self.kind.as_ref(), &Permission::Get)?;
         let (kind, key) = (&*resolved.kind, resolved.kind.locate(self.key, None)?);
         let used = resolved.used.ok_or_else(|| not_cached(kind, "wait for one"))?;
-        let (feed, shape) = (used.cache.covering_feed(key.namespace())?, Shape::of_object(K::metadata_api()));
+        let (feed, shape) = (used.cache.covering_feed(&key)?, Shape::of_object(K::metadata_api()));
         let (mut waiter, mut failures, mut obstacle) = (Waiter::new(used.cache.clone(), key.clone())?, 0, None);
         let unloaded =
             |it: &Mirror| (!it.has_loaded(used.watch.optional)).then(|| it.health.not_synced(&used.cache.spec));

@@ -2,7 +2,7 @@ use super::{
     detach::detach,
     macros::opaque_debug,
     patch::{Body, Patch},
-    run::Permission,
+    permission::Permission,
     scope::Scope,
     target::{Choices, Target},
 };
@@ -102,8 +102,15 @@ impl<K: Object> Write<K> {
     }
 
     /// Writes the `status` subresource. A create cannot.
-    pub fn status(mut self) -> Self {
-        self.choices.options.status = true;
+    pub fn status(self) -> Self {
+        self.subresource("status")
+    }
+
+    /// Writes a subresource that takes and returns the object itself, such as a Pod's `resize`. Such an apply is never
+    /// skipped. For a subresource with a body of its own, see [`Subresource`](crate::Subresource).
+    pub fn subresource(mut self, name: &str) -> Self {
+        self.choices.options.status = name == "status";
+        self.choices.options.other_subresource = (name != "status").then(|| name.into());
         self
     }
 
@@ -111,10 +118,15 @@ impl<K: Object> Write<K> {
         let Self { scope, key, operation, mut choices, unchanged } = self;
         let operation = operation?;
         choices.options.is_partial = matches!(operation, Operation::SetStatus(_, StatusCall::Part));
+        match choices.options.subresource() {
+            Some("scale") => return Err(Error::misuse(format!("the scale of {key} is another kind; use `scale`"))),
+            Some("eviction") => return Err(Error::misuse(format!("an eviction of {key} is no patch; use `evict`"))),
+            _ => {}
+        }
         let target = match &operation {
             Operation::Create(_) => target_of_create::<K>(scope, &key, choices)?,
             Operation::Replace(_) => Target::checked::<K>(scope, key, choices, Permission::Replace)?,
-            _ => Target::checked::<K>(scope, key, choices, Permission::Write)?,
+            _ => Target::checked::<K>(scope, key, choices, Permission::Patch)?,
         };
         if matches!(operation, Operation::Replace(_)) && K::metadata_api() {
             let (kind, key) = (&target.kind, &target.key);
@@ -137,9 +149,12 @@ fn target_of_create<K: Object>(scope: Scope, key: &Key, choices: Choices) -> Res
     if choices.options.status {
         return Err(Error::misuse("a create cannot write the status subresource; create first, then write the status"));
     }
+    if let Some(name) = choices.options.subresource() {
+        return Err(Error::misuse(format!("this makes a whole object; use `subresource(key, {name:?}).create(body)`")));
+    }
     let name = if key.name().is_empty() { "(unnamed)" } else { key.name() };
     let named = Key::from_parts(key.namespace().unwrap_or_default(), name);
-    let target = Target::checked::<K>(scope, named, choices, Permission::Write)?;
+    let target = Target::checked::<K>(scope, named, choices, Permission::Create)?;
     Ok(Target { key: Key::from_parts(target.key.namespace().unwrap_or_default(), key.name()), ..target })
 }
 

@@ -10,7 +10,7 @@ pub(crate) struct Cache {
     pub id: CacheId,
     pub spec: CacheSpec,
     pub decoder: Arc<Decoder>,
-    /// Sorted by namespace.
+    /// Sorted by namespace. Those with none serve every namespace that has no feed of its own.
     pub(super) feeds: Vec<Arc<SharedFeed>>,
 }
 
@@ -20,13 +20,17 @@ impl Cache {
         &self.spec.kind
     }
 
-    /// The feed of one namespace, or all of them.
     #[inline]
     fn slice(&self, namespace: Option<&str>) -> &[Arc<SharedFeed>] {
-        if self.spec.namespaces.is_none() || namespace.is_none() {
+        if namespace.is_none() || (self.spec.namespaces.is_none() && self.spec.alternatives.is_empty()) {
             return &self.feeds;
         }
-        self.feeds.binary_search_by(|feed| feed.spec.namespace().cmp(&namespace)).map_or(&[], |at| &self.feeds[at..=at])
+        let of = |namespace| {
+            let start = self.feeds.partition_point(|feed| feed.spec.namespace() < namespace);
+            let rest = &self.feeds[start..];
+            &rest[..rest.partition_point(|feed| feed.spec.namespace() == namespace)]
+        };
+        Some(of(namespace)).filter(|own| !own.is_empty()).unwrap_or_else(|| of(None))
     }
 
     /// The feeds that a list in this namespace, or in all, reads.
@@ -34,25 +38,35 @@ impl Cache {
         self.slice(namespace).iter().map(|feed| &***feed)
     }
 
-    /// The feed of an object in this namespace, if the cache covers that.
+    /// The one feed that can hold this object, if the cache covers it.
     #[inline]
-    pub fn feed(&self, namespace: Option<&str>) -> Option<&Feed> {
-        self.slice(namespace).first().map(|feed| &***feed)
+    pub fn feed(&self, key: &Key) -> Option<&Feed> {
+        match self.slice(key.namespace()) {
+            [only] => Some(only),
+            // They differ in their names. Any other name is outside the selectors of each.
+            several => several.iter().find(|feed| feed.spec.fields.admit(key)).or(several.first()).map(|feed| &***feed),
+        }
     }
 
-    pub fn covering_feed(&self, namespace: Option<&str>) -> Result<&Feed> {
-        self.feed(namespace).ok_or_else(|| {
-            let message = format!(
-                "the cache `{}` does not cover the namespace {}; add that namespace, or read with `Freshness::Latest`",
-                self.spec,
-                namespace.unwrap_or_default()
-            );
-            Error::new(ErrorKind::NotCached, message)
-        })
+    pub fn covering_feed(&self, key: &Key) -> Result<&Feed> {
+        self.feed(key).ok_or_else(|| self.not_covering(key.namespace()))
+    }
+
+    pub fn check_covers(&self, namespace: Option<&str>) -> Result<()> {
+        self.spec.covers(namespace).then_some(()).ok_or_else(|| self.not_covering(namespace))
+    }
+
+    fn not_covering(&self, namespace: Option<&str>) -> Error {
+        let message = format!(
+            "the cache `{}` does not cover the namespace {}; add that namespace, or read with `Freshness::Latest`",
+            self.spec,
+            namespace.unwrap_or_default()
+        );
+        Error::new(ErrorKind::NotCached, message)
     }
 
     /// What it shows, doubts aside.
     pub fn shown(&self, key: &Key) -> Option<Arc<Record>> {
-        self.feed(key.namespace())?.shown(key)
+        self.feed(key)?.shown(key)
     }
 }

@@ -52,7 +52,7 @@ pub(crate) async fn discover(transport: &Transport, api_version: &str, kind: &st
     })
 }
 
-pub(super) async fn served(transport: &Transport, kind: &Kind) -> Served {
+pub(crate) async fn served(transport: &Transport, kind: &Kind) -> Served {
     let (crds, name) =
         (Kind::of::<CustomResourceDefinition>(), Key::from(format!("{}.{}", kind.plural(), kind.group())));
     let fetch = Fetch { shape: Shape::Metadata, repeat: Repeat::Never, ..Fetch::latest(&crds, &name) };

@@ -108,7 +108,7 @@ impl Driver {
     async fn list(&mut self, freshness: &Freshness) -> Result<Answer> {
         let request = self.request("list", Shape::of_list(self.feed.spec.metadata_only));
         let Self { feed, intake, pager, .. } = self;
-        let take = |listed: &mut Table, item: Item<'_>| intake.listed(item, feed).map(|record| listed.insert(record));
+        let take = |listed: &mut Table, item: Item<'_>| intake.list(item, feed, listed);
         let (listed, version) = pages::collect(&feed.transport, &request, freshness, pager, take).await?;
         Ok(Answer::Listed(listed, version))
     }
@@ -126,13 +126,13 @@ impl Driver {
             events.push(&chunk)?;
             while let Some((event, object)) = events.next()? {
                 let answer = match (&mut listing, event) {
-                    (None, EventType::Put) => Answer::Put(self.intake.watched(Item::new(object, encoding))?),
+                    (None, EventType::Put) => self.intake.watched(Item::new(object, encoding), &self.feed)?,
                     (None, EventType::Deleted) => {
                         self.intake.head(object, encoding).map(|head| Answer::Deleted(head.key, head.version))?
                     }
                     (None, EventType::Bookmark) => Answer::Bookmark(self.intake.head(object, encoding)?.version),
                     (Some(listed), EventType::Put) => {
-                        listed.insert(self.intake.listed(Item::new(object, encoding), &self.feed)?);
+                        self.intake.list(Item::new(object, encoding), &self.feed, listed)?;
                         continue;
                     }
                     (Some(_), _) if memchr::memmem::find(object, END_OF_STREAMED_LIST).is_none() => continue,

@@ -1,11 +1,12 @@
 use super::decoder::Decoder;
 use crate::{
     env::Happening,
-    model::{Object, panic::contain},
+    model::{Kind, Object, panic::contain},
 };
 use evenkeel_core::{
     object::{Record, hot::Demand},
     store::query::Indexer,
+    write::{Marks, OWNER_LABEL},
 };
 use std::{
     any::TypeId,
@@ -79,6 +80,18 @@ impl AnyIndex {
             Some(record.controller().map(|owner| owner.uid.into()).into_iter().collect())
         };
         Self { id: 0, name: "controller", needs_body: false, values: Arc::new(values) }
+    }
+
+    /// The same, with the owners of those that this manager holds by label.
+    pub fn by_owner(kind: &Kind, manager: &str) -> Self {
+        let id = BuildHasherDefault::<DefaultHasher>::default().hash_one(("owner", manager));
+        let (kind, manager) = (kind.clone(), manager.to_owned());
+        let values = move |_: &Decoder, record: &Arc<Record>| {
+            let proven = || Marks::on(record, &kind, &manager).ok()?.proven_uid;
+            let by_label = || record.label(OWNER_LABEL).and_then(|_| proven());
+            Some(record.controller().map(|owner| owner.uid.into()).or_else(by_label).into_iter().collect())
+        };
+        Self { id, name: "owner", needs_body: false, values: Arc::new(values) }
     }
 
     /// The index of the cache that this decoder belongs to.

@@ -14,6 +14,7 @@ use evenkeel_core::object::{
     pack::Packer,
     record::Arrival,
 };
+use evenkeel_core::{reflector::Answer, store::Table};
 use evenkeel_protobuf::Message;
 use std::{borrow::Cow, sync::Arc};
 
@@ -49,17 +50,23 @@ impl Intake {
     }
 
     /// Reuses the feed's record if the object has not changed, so that a relist needs no second copy.
-    pub fn listed(&mut self, item: Item<'_>, feed: &Feed) -> Result<Arc<Record>> {
+    pub fn list(&mut self, item: Item<'_>, feed: &Feed, listed: &mut Table) -> Result<()> {
         env::expect_more();
         let arrival = self.arrival(item)?;
+        if arrival.scan.head.is_surplus_to(&feed.spec) {
+            return Ok(());
+        }
         let key = &arrival.scan.head.key;
         let known = feed.read(|mirror| mirror.store.watched(key).filter(|known| arrival.is(known)).cloned());
-        known.map_or_else(|| self.pack(arrival), Ok)
+        known.map_or_else(|| self.pack(arrival), Ok).map(|record| listed.insert(record))
     }
 
-    pub fn watched(&mut self, item: Item<'_>) -> Result<Arc<Record>> {
+    pub fn watched(&mut self, item: Item<'_>, feed: &Feed) -> Result<Answer> {
         let arrival = self.arrival(item)?;
-        self.pack(arrival)
+        if arrival.scan.head.is_surplus_to(&feed.spec) {
+            return Ok(Answer::Deleted(arrival.scan.head.key, arrival.scan.head.version));
+        }
+        self.pack(arrival).map(Answer::Put)
     }
 
     pub fn head(&mut self, object: &[u8], encoding: Encoding) -> Result<Head> {

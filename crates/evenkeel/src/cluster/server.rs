@@ -53,7 +53,10 @@ pub(crate) async fn list(transport: &Transport, spec: &CacheSpec, freshness: &Fr
         let mut records = Vec::new();
         let collect = |item: &[u8], _| Record::from_json(item.to_vec(), &spec.kind).map(|record| records.push(record));
         match pages::list(transport, &request, freshness, collect).await {
-            Ok(version) => return Ok(Listed { records, version }),
+            Ok(version) => {
+                records.retain(|record| !record.is_surplus_to(spec));
+                return Ok(Listed { records, version });
+            }
             Err(error) if transport.wait_to_retry(&mut retries, &request, &error).await => {}
             Err(error) => return Err(error),
         }

@@ -17,7 +17,7 @@ pub(crate) struct Waiter {
 impl Waiter {
     /// It fails if the cache does not cover the key.
     pub fn new(cache: Arc<Cache>, key: Key) -> Result<Self> {
-        let feed = cache.covering_feed(key.namespace())?;
+        let feed = cache.covering_feed(&key)?;
         let (changes, health) = (feed.add_waiter(&key), feed.health_changed.hearer());
         Ok(Self { cache, key, changes, health })
     }
@@ -35,7 +35,7 @@ impl Waiter {
     }
 
     fn feed(&self) -> Option<&Feed> {
-        self.cache.feed(self.key.namespace())
+        self.cache.feed(&self.key)
     }
 }
 

@@ -1,6 +1,7 @@
 use super::index::{AnyIndex, Index};
 use crate::model::{
-    CacheSpec, Error, Freshness, Kind, Labels, Object, Result, fields::Fields, kind::type_name, labels::is_dns_label,
+    CacheSpec, Error, Freshness, Kind, Labels, Object, Result, alternatives::Alternative, fields::Fields,
+    kind::type_name, labels::is_dns_label,
 };
 use std::{collections::BTreeSet, fmt, marker::PhantomData};
 
@@ -12,9 +13,8 @@ use std::{collections::BTreeSet, fmt, marker::PhantomData};
 #[must_use]
 pub struct Watch<K> {
     kind: Option<Kind>,
-    namespaces: Option<BTreeSet<String>>,
-    labels: Labels,
-    fields: Vec<String>,
+    /// An object may match any of them.
+    parts: Vec<Part>,
     metadata_only: bool,
     optional: bool,
     first_list: Freshness,
@@ -22,14 +22,26 @@ pub struct Watch<K> {
     object: PhantomData<fn() -> K>,
 }
 
+struct Part {
+    namespaces: Option<BTreeSet<String>>,
+    labels: Labels,
+    fields: Vec<String>,
+}
+
+impl Part {
+    fn check(self, kind: &Kind) -> Result<Alternative> {
+        check_namespaces(kind, self.namespaces.as_ref())?;
+        let (labels, fields) = (self.labels.into_selector()?, Fields::parse(&self.fields.join(","))?);
+        Ok(Alternative { namespaces: self.namespaces.map(Into::into), labels, fields })
+    }
+}
+
 impl<K: Object> Watch<K> {
     /// Every object of the kind, in every namespace. If `K` is `PartialObjectMeta`, by metadata alone.
     pub fn new() -> Self {
         Self {
             kind: None,
-            namespaces: None,
-            labels: Labels::everything(),
-            fields: Vec::new(),
+            parts: vec![Part { namespaces: None, labels: Labels::everything(), fields: Vec::new() }],
             metadata_only: K::metadata_api(),
             optional: false,
             first_list: Freshness::Latest,
@@ -46,19 +58,38 @@ impl<K: Object> Watch<K> {
 
     /// Only these namespaces. Each has a watch of its own, so Roles are enough, and a fault in one spares the others.
     pub fn namespaces(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.namespaces.get_or_insert_default().extend(names.into_iter().map(Into::into));
+        let names: Vec<String> = names.into_iter().map(Into::into).collect();
+        self.parts.iter_mut().for_each(|part| part.namespaces.get_or_insert_default().extend(names.clone()));
         self
     }
 
     /// Only objects with these labels. Any other object reads as absent. Several calls must all match.
     pub fn labels(mut self, labels: impl Into<Labels>) -> Self {
-        self.labels = self.labels.and(labels.into());
+        let labels = labels.into();
+        self.parts.iter_mut().for_each(|part| part.labels = part.labels.clone().and(labels.clone()));
         self
     }
 
     /// Only objects that match this field selector, such as `spec.nodeName=a`. Several calls must all match.
     pub fn fields(mut self, fields: impl Into<String>) -> Self {
-        self.fields.push(fields.into());
+        let fields = fields.into();
+        self.parts.iter_mut().for_each(|part| part.fields.push(fields.clone()));
+        self
+    }
+
+    /// Also the objects that `other` selects. They are read as one cache, in which an object that passes from one to the
+    /// other is never missing. What is called after this applies to both.
+    ///
+    /// `metadata_only`, `optional` and indexes hold for the whole if either has them, and `first_list` is this one's.
+    ///
+    /// Where the two share a namespace and neither includes the other, the server sends all that their selectors have in
+    /// common, and the rest is dropped on arrival. There they may differ in no field but the name.
+    pub fn or(mut self, mut other: Self) -> Self {
+        self.kind = self.kind.or(other.kind);
+        self.parts.append(&mut other.parts);
+        self.metadata_only |= other.metadata_only;
+        self.optional |= other.optional;
+        self.indexes.append(&mut other.indexes);
         self
     }
 
@@ -107,15 +138,9 @@ impl<K: Object> Watch<K> {
             if self.first_list == Freshness::Cached {
                 return Err(Error::misuse("a first list cannot come from the cache; use `Freshness::Any` or `Latest`"));
             }
-            check_namespaces(&kind, self.namespaces.as_ref())?;
-            let (labels, fields) = (self.labels.into_selector()?, Fields::parse(&self.fields.join(","))?);
-            let spec = CacheSpec {
-                kind: kind.clone(),
-                namespaces: self.namespaces.map(Into::into),
-                labels,
-                fields,
-                metadata_only: self.metadata_only,
-            };
+            let alternatives = self.parts.into_iter().map(|part| part.check(&kind)).collect::<Result<_>>()?;
+            let all = CacheSpec { metadata_only: self.metadata_only, ..CacheSpec::everything(kind.clone()) };
+            let spec = all.of_any(alternatives)?;
             Ok(CheckedWatch { spec, optional: self.optional, first_list: self.first_list, indexes: self.indexes })
         };
         checked().map_err(|error| error.during(format_args!("in `Watch::<{}>`", type_name::<K>())))
@@ -177,7 +202,7 @@ impl CheckedWatch {
             Some(watch) => {
                 let (kind, first, second) = (&self.spec.kind, &watch.spec, &self.spec);
                 return Err(Error::misuse(format!(
-                    "{kind} is cached in two ways, as `{first}` and as `{second}`; keep one"
+                    "{kind} is cached in two ways, as `{first}` and as `{second}`; keep one, or join them with `.or(..)`"
                 )));
             }
         }

@@ -7,14 +7,14 @@ use super::{
     trigger::{Filter, Mapper},
 };
 use crate::{
-    client::{run::Permission, state::check_manager},
+    client::{permission::Permission, state::check_manager},
     cluster::watch::CheckedWatch,
     model::{Error, Key, Kind, Result, backoff::Backoff, labels::is_qualified_name, pacer::Rate},
 };
 use evenkeel_core::object::decode::is_built_in;
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 /// All of a controller that has no type.
 pub(super) struct Declarations {
@@ -26,6 +26,9 @@ pub(super) struct Declarations {
     pub mappers: Vec<(Result<CheckedAccess>, Arc<Mapper>)>,
     pub streams: Mutex<Vec<BoxStream<'static, Key>>>,
     pub filters: Vec<Filter>,
+    /// Passes the updates that pause or resume the primary.
+    pub pause: Option<Filter>,
+    pub has_status: bool,
     pub manager: Option<String>,
     pub settings: Settings,
 }
@@ -78,6 +81,8 @@ impl Declarations {
                 kind: kind.clone(),
                 mode: Mode::Read,
                 namespaces: None,
+                names: None,
+                by_label: false,
                 metadata_only: self.primary_is_metadata,
             };
             let mapped: Vec<CheckedAccess> =
@@ -91,7 +96,9 @@ impl Declarations {
             let mut needs = Needs::new(&uses, &self.watches.iter().cloned().collect::<Result<Vec<_>>>()?, defaults)?;
             let owned: Vec<Kind> =
                 uses.iter().filter(|used| used.mode == Mode::Own).map(|used| used.kind.clone()).collect();
-            self.check_kinds(&needs, &kind, &owned, &mapped)?;
+            let filters = self.filters_for(&kind);
+            check_children(&kind, &uses)?;
+            check_kinds(&needs, &filters, &mapped)?;
             self.add_primary_needs(&mut needs, &kind, !owned.is_empty());
             Ok(CheckedController {
                 name: self.name.as_str().into(),
@@ -105,7 +112,7 @@ impl Declarations {
                     .map(|(used, (_, mapper))| (used.kind, mapper.clone()))
                     .collect(),
                 streams: Mutex::default(),
-                filters: self.filters.clone(),
+                filters,
                 settings: self.settings.clone(),
                 logic,
             })
@@ -137,46 +144,56 @@ impl Declarations {
         is_qualified_name(name) && (name.contains('/') || (is_custom && name.contains('.')))
     }
 
-    fn check_kinds(&self, needs: &Needs, primary: &Kind, owned: &[Kind], mapped: &[CheckedAccess]) -> Result<()> {
-        if let Some(child) = owned.iter().find(|child| primary.is_namespaced() && !child.is_namespaced()) {
-            let remedy = "declare `reads` and `writes`, use `apply`, and delete it in a finalizer";
-            return Err(Error::misuse(format!("a namespaced {primary} cannot own a cluster-scoped {child}; {remedy}")));
-        }
-        if let Some(kind) =
-            self.filters.iter().filter_map(|filter| filter.kind.as_ref()).find(|kind| needs.watch(kind).is_none())
-        {
-            return Err(Error::misuse(format!(
-                "`wake_when` filters {kind}, which it does not read; add `.reads::<{kind}>()`"
-            )));
-        }
-        let metadata_only = needs.watches.iter().filter(|watch| watch.spec.metadata_only).map(|watch| &watch.spec.kind);
-        for kind in metadata_only {
-            if self.filters.iter().any(|filter| filter.needs_body && filter.applies_to(kind))
-                || mapped.iter().any(|used| !used.metadata_only && used.kind.same_endpoint(kind))
-            {
-                let remedy = format!("give its triggers and `wake_when` the type `PartialObjectMeta<{kind}>`");
-                return Err(Error::misuse(format!("{kind} is cached by metadata alone; {remedy}")));
-            }
-        }
-        Ok(())
+    /// No filter may keep a primary from being resumed.
+    fn filters_for(&self, primary: &Kind) -> Vec<Filter> {
+        let pause = self.pause.clone().filter(|_| self.filters.iter().any(|filter| filter.applies_to(primary)));
+        self.filters.iter().cloned().chain(pause.map(|pause| pause.only_for(primary))).collect()
     }
 
     fn add_primary_needs(&self, needs: &mut Needs, kind: &Kind, owns: bool) {
         let namespaces = needs.watch(kind).and_then(|watch| watch.spec.namespaces.as_deref().cloned());
         let rule = |subresource, verb| Rule::new(kind, subresource, &[verb], namespaces.as_ref());
-        needs.grants.push((kind.clone(), Permission::Status));
-        needs.rules.push(rule(Some("status"), "patch"));
-        needs.rules.extend(self.settings.finalizer.as_ref().map(|_| rule(None, "patch")));
+        if self.has_status {
+            needs.grant(kind, &[Permission::Status], None);
+            needs.rules.push(rule(Some("status"), "patch"));
+        }
+        let has_finalizer = self.settings.finalizer.is_some() || !needs.by_label.is_empty();
+        needs.rules.extend(has_finalizer.then(|| rule(None, "patch")));
         // Setting `blockOwnerDeletion` needs this where OwnerReferencesPermissionEnforcement is on.
         needs.rules.extend(owns.then(|| rule(Some("finalizers"), "update")));
-        // The events of a cluster-scoped object go to the default namespace.
-        let namespaces =
-            if kind.is_namespaced() { namespaces.clone() } else { Some(BTreeSet::from(["default".into()])) };
-        needs.rules.push(Rule::new(
-            &Kind::namespaced("v1", "Event", "events"),
-            None,
-            &["create", "patch"],
-            namespaces.as_ref(),
-        ));
+        needs.rules.push(Rule::for_events_on(kind, namespaces.as_ref()));
     }
+}
+
+fn check_children(primary: &Kind, uses: &[CheckedAccess]) -> Result<()> {
+    let is_by_label = |kind: &Kind| uses.iter().any(|used| used.by_label && used.kind.same_endpoint(kind));
+    let mut owned = uses.iter().filter(|used| used.mode == Mode::Own).map(|used| &used.kind);
+    match owned.find(|child| primary.is_namespaced() && !child.is_namespaced() && !is_by_label(child)) {
+        None => Ok(()),
+        Some(child) => Err(Error::misuse(format!(
+            "a namespaced {primary} cannot own a cluster-scoped {child} by reference; declare \
+             `.uses(Access::<{child}>::own().by_label())`"
+        ))),
+    }
+}
+
+fn check_kinds(needs: &Needs, filters: &[Filter], mapped: &[CheckedAccess]) -> Result<()> {
+    if let Some(kind) =
+        filters.iter().filter_map(|filter| filter.kind.as_ref()).find(|kind| needs.watch(kind).is_none())
+    {
+        return Err(Error::misuse(format!(
+            "`wake_when` filters {kind}, which it does not read; add `.reads::<{kind}>()`"
+        )));
+    }
+    let metadata_only = needs.watches.iter().filter(|watch| watch.spec.metadata_only).map(|watch| &watch.spec.kind);
+    for kind in metadata_only {
+        if filters.iter().any(|filter| filter.needs_body && filter.applies_to(kind))
+            || mapped.iter().any(|used| !used.metadata_only && used.kind.same_endpoint(kind))
+        {
+            let remedy =
+                format!("give its triggers, `wake_when` and `paused_when` the type `PartialObjectMeta<{kind}>`");
+            return Err(Error::misuse(format!("{kind} is cached by metadata alone; {remedy}")));
+        }
+    }
+    Ok(())
 }

@@ -1,9 +1,26 @@
-use super::recorder::Recorder;
-use crate::{
-    client::{Client, own::Own, prune::Prune, run::RunState, scope::Scope, verbs, write::Write},
-    model::{Key, Object, upstream::kube::core::object::HasStatus},
+use super::{
+    background::{Background, Job, Progress},
+    outcome::Failure,
+    recorder::Recorder,
 };
-use evenkeel_core::{recorder::Event, write::StatusCall};
+use crate::{
+    client::{
+        Client, own::Own, permission::Permission, prune::Prune, run::RunState, scope::Scope, verbs, write::Write,
+    },
+    cluster::waiter::Waiter,
+    env,
+    model::{
+        Call, Error, Key, Object,
+        backoff::FOREVER,
+        upstream::{jiff::Timestamp, kube::core::object::HasStatus},
+    },
+};
+use evenkeel_core::{
+    journal::{PrimaryChange, primary_change},
+    object::Record,
+    recorder::{About, Event},
+    write::StatusCall,
+};
 use serde::Serialize;
 use std::{fmt, marker::PhantomData, sync::Arc};
 
@@ -15,6 +32,8 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 /// [`RunEnded`](crate::ErrorKind::RunEnded).
 pub struct Context<K, S = ()> {
     inner: AnyContext,
+    /// The primary as the user's code was given it.
+    given: Arc<Record>,
     state: Arc<S>,
     primary: PhantomData<fn() -> K>,
 }
@@ -25,6 +44,7 @@ pub(super) struct AnyContext {
     pub client: Client,
     pub run: Arc<RunState>,
     pub recorder: Arc<Recorder>,
+    pub background: Arc<Background>,
 }
 
 impl AnyContext {
@@ -34,20 +54,20 @@ impl AnyContext {
 
     pub fn event(&self, event: &Event) {
         if let Some(primary) = self.run.journal.last_met(&self.run.journal.primary) {
-            self.recorder.record(&primary, event);
+            self.recorder.record(About::of(&self.run.mandate.kind, &primary), event);
         }
     }
 }
 
 impl<K, S> Clone for Context<K, S> {
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.state.clone())
+        Self::new(self.inner.clone(), self.given.clone(), self.state.clone())
     }
 }
 
 impl<K, S> Context<K, S> {
-    pub(super) fn new(inner: AnyContext, state: Arc<S>) -> Self {
-        Self { inner, state, primary: PhantomData }
+    pub(super) fn new(inner: AnyContext, given: Arc<Record>, state: Arc<S>) -> Self {
+        Self { inner, given, state, primary: PhantomData }
     }
 }
 
@@ -108,6 +128,80 @@ impl<K: Object, S> Context<K, S> {
     /// every five minutes.
     pub fn event(&self, event: Event) {
         self.inner.event(&event);
+    }
+
+    /// As [`event`](Self::event), on any other object that has been read. It fails only if the controller has not declared
+    /// [`Access::events`](crate::Access::events) for its kind, or if the object has no UID.
+    pub fn event_on<T: Object<DynamicType = ()>>(&self, object: &Arc<T>, event: Event) -> Result<(), Error> {
+        let scope = self.scope();
+        let kind = scope.resolve::<T>(None, &Permission::Events)?.kind;
+        let key = scope.locate(&kind, Key::of(&**object), &Permission::Events)?;
+        let lacks_uid = || Error::misuse(format!("an Event needs {kind} {key} as it was read, with its UID"));
+        let uid = object.meta().uid.as_deref().ok_or_else(lacks_uid)?;
+        self.inner.recorder.record(About { kind: &kind, key: &key, uid }, &event);
+        Ok(())
+    }
+
+    /// The time, which in a simulated cluster is virtual. Reading it wakes nothing: decide by [`reached`](Self::reached).
+    pub fn now(&self) -> Timestamp {
+        env::wall_clock()
+    }
+
+    /// Whether this time has come. If it has not, the primary runs again when it does, as for any other read that changes.
+    ///
+    /// It takes the `Timestamp` inside a `Time`, from `k8s_openapi::jiff`.
+    pub fn reached(&self, time: Timestamp) -> bool {
+        let left = time.duration_since(self.now());
+        if left.is_positive() {
+            self.inner.run.journal.report(|report| report.wake_by(env::now() + left.unsigned_abs().min(FOREVER)));
+        }
+        !left.is_positive()
+    }
+
+    /// Starts work that outlives the run, or tells how far it has got. Its end wakes the primary.
+    ///
+    /// A primary has one piece of work under each `name`, and `id` says which is wanted. `work` is called only if that is
+    /// neither running nor done. A result is given to every later run that asks with the same `id`. A failure is given
+    /// once, and the next call starts the work again, after the controller's backoff.
+    ///
+    /// The work is cancelled when a run gives another `id`, when the primary has gone, and when the controller stops or
+    /// its Lease is lost. Its successor begins only after that. It lives in memory, so a restart does it again: make it
+    /// safe to repeat, and record its result in the status. It takes no worker and has no timeout. To reach the cluster,
+    /// give it a clone of [`client`](Self::client).
+    pub fn background<T, Fut>(&self, name: &str, id: impl fmt::Display, work: impl FnOnce() -> Fut) -> Progress<T>
+    where
+        T: Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<T, Failure>> + Send + 'static,
+    {
+        if let Err(error) = self.inner.run.check_running() {
+            return Progress::Done(Err(error.into()));
+        }
+        let job = Job { key: self.key().clone(), uid: self.given.uid().into(), name: name.into() };
+        self.inner.background.ask(job, id.to_string(), work)
+    }
+
+    /// Cancels the primary's [`background`](Self::background) work of this name, or forgets its result.
+    pub fn cancel_background(&self, name: &str) {
+        self.inner.background.cancel(self.given.uid(), name);
+    }
+
+    /// Waits until the primary is no longer what this run was given, so that a long run can give up early in a `select!`.
+    ///
+    /// An edit is a new `metadata.generation`, whoever made it. For a kind that has none, it is any change. The primary
+    /// runs again after somebody else's edit whether or not this is awaited.
+    pub fn primary_changed(&self) -> Call<PrimaryChange> {
+        let (scope, given, kind) = (self.scope(), self.given.clone(), self.inner.run.mandate.kind.clone());
+        Call::new(async move {
+            let primaries =
+                scope.client.cache_of(&kind).ok_or_else(|| Error::misuse("a controller caches its primaries"))?;
+            let mut waiter = Waiter::new(primaries.cache.clone(), given.key.clone())?;
+            loop {
+                if let Some(change) = primary_change(&given, waiter.shown().as_deref(), &kind) {
+                    return Ok(change);
+                }
+                waiter.changed().await;
+            }
+        })
     }
 
     fn scope(&self) -> Scope {

@@ -71,6 +71,8 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
             mappers: Vec::new(),
             streams: Mutex::default(),
             filters: Vec::new(),
+            pause: None,
+            has_status: true,
             manager: None,
             settings,
         };
@@ -120,6 +122,27 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
     /// It must be quick. It is not called for what goes while the operator is down: use a finalizer for outside things.
     pub fn on_gone(mut self, forget: impl Fn(&Key, &S) + Send + Sync + 'static) -> Self {
         self.logic.on_gone = Some(Arc::new(forget));
+        self
+    }
+
+    /// Leaves a primary alone for as long as `is_paused` holds of it.
+    ///
+    /// Neither the reconciler nor the cleanup is called, and no finalizer is added or removed. So a paused primary that
+    /// is deleted stays until it is resumed, and an Event says so. A run or background work that is under way goes on.
+    /// Resuming wakes the primary, whatever [`wake_when`](Self::wake_when) says.
+    pub fn paused_when(mut self, is_paused: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        let is_paused = Arc::new(is_paused);
+        if self.logic.is_paused.replace(is_paused.clone()).is_some() {
+            self.declarations.uses.push(Err(Error::misuse("it has two `paused_when`; test both in one")));
+        }
+        self.declarations.pause = Some(Filter::new(move |before: &K, after: &K| is_paused(before) != is_paused(after)));
+        self
+    }
+
+    /// Asks for no right to write the primary's status, as for a ConfigMap or for somebody else's kind. `set_status`
+    /// then fails with [`Undeclared`](crate::ErrorKind::Undeclared).
+    pub fn without_status(mut self) -> Self {
+        self.declarations.has_status = false;
         self
     }
 

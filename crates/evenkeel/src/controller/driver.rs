@@ -1,8 +1,10 @@
 //! The task that brings a controller's scheduler its messages, and starts the runs that it asks for.
 
 use super::{
+    checked::CheckedController,
     inbox::{Inbox, Message, Receiver, Relay},
     inspector::Inspector,
+    labelled::Suspect,
     meters::Meters,
     runner::{Finished, Runner},
 };
@@ -16,6 +18,7 @@ use evenkeel_core::{
     recorder::Event,
     scheduler::{Cause, Mapped, Notice, Opinion, Rules, Scheduler, Started},
     tracker::News,
+    write::{OWNER_LABEL, children_finalizer},
 };
 use futures_util::{
     FutureExt, StreamExt,
@@ -58,6 +61,8 @@ impl Driver {
         let meters = Meters::new(&client.connection.telemetry().metrics, runner.name(), settings.workers);
         let inbox = Inbox::open(rules.primaries, meters.changes_waiting.clone());
         let scheduler = Scheduler::new(rules, env::random());
+        let ends = inbox.0.clone();
+        runner.background.wake.get_or_init(|| Box::new(move |key| ends.send(Message::WorkEnded(key))));
         let (tasks, at_work) = Default::default();
         Ok(Self { runner: Arc::new(runner), scheduler, meters, tasks, inbox, at_work })
     }
@@ -72,13 +77,16 @@ impl Driver {
     pub async fn run(mut self, stop: CancellationToken) {
         let _relays = self.listen();
         self.at_work.cancel();
-        let recorder = self.runner.recorder.clone();
+        let (runner, background) = (self.runner.clone(), self.runner.background.stop.clone().drop_guard());
+        runner.strays.suspect(Suspect::ChildrenOf(None));
         tokio::select! {
             biased;
-            () = recorder.run() => {}
+            () = runner.recorder.run() => {}
+            () = runner.strays.run() => {}
             () = self.work(&stop) => {}
         }
-        let _ = env::timeout(LAST_EVENTS, recorder.flush()).await;
+        drop(background);
+        let _ = env::timeout(LAST_EVENTS, runner.recorder.flush()).await;
     }
 
     fn listen(&mut self) -> Vec<Arc<Relay>> {
@@ -185,6 +193,11 @@ impl Driver {
     fn deliver(&mut self, message: Message) {
         match message {
             Message::Changed(news) => {
+                if self.runner.strays.may_be_of(&news.kind)
+                    && news.step.after.as_ref().is_some_and(|child| child.label(OWNER_LABEL).is_some())
+                {
+                    self.runner.strays.suspect(Suspect::Child(news.kind.clone(), news.step.key.clone()));
+                }
                 let opinion = self.opinion_of(&news);
                 self.scheduler.changed(&news, opinion, env::now());
             }
@@ -192,10 +205,12 @@ impl Driver {
                 self.meters.changes_dropped.inc_by(gap.dropped);
                 let happening = Happening::Overrun { controller: self.runner.name(), dropped: gap.dropped };
                 self.runner.client.0.connection.telemetry().emit(happening);
+                self.runner.strays.suspect(Suspect::ChildrenOf(None));
                 self.scheduler.missed(&gap, env::now());
             }
             Message::Asked(key, interest) => self.scheduler.asked(&key, interest),
             Message::Ended(key, finished) => self.ended(&key, &finished),
+            Message::WorkEnded(key) => self.scheduler.wake(&key, Cause::WorkEnded, env::now()),
             Message::Inspect(question) => question(&self.scheduler),
         }
         for notice in std::mem::take(&mut self.scheduler.notices) {
@@ -212,9 +227,15 @@ impl Driver {
         let mappers = controller.mappers.iter().filter(|(kind, _)| kind.same_endpoint(&news.kind));
         let keys: Option<Vec<Vec<Key>>> = mappers.map(|(_, mapper)| mapper(decoder, &news.step)).collect();
         let mut filters = controller.filters.iter().filter(|filter| filter.applies_to(&news.kind)).peekable();
+        // Children by label are deleted once the cleanups' finalizer has gone, which another controller may see to.
+        let may_release = !controller.needs.by_label.is_empty()
+            && news.kind.same_endpoint(&controller.kind)
+            && news.step.after.as_ref().is_some_and(|primary| primary.terminating);
         Opinion {
             mapped: keys.map_or(Mapped::Everybody, |keys| Mapped::Keys(keys.concat())),
-            filtered: filters.peek().is_some() && !filters.any(|filter| filter.passes(decoder, &news.step)),
+            filtered: !may_release
+                && filters.peek().is_some()
+                && !filters.any(|filter| filter.passes(decoder, &news.step)),
         }
     }
 
@@ -235,21 +256,25 @@ impl Driver {
             Notice::Gone(last) => {
                 runner.emit(&last.key, Phase::Gone);
                 runner.cleanups.lock().forget(runner.name(), last.uid());
+                runner.background.cancel_all_of(last.uid());
+                runner.strays.suspect(Suspect::ChildrenOf(Some(last.uid().into())));
                 if let Err(message) = contain(|| runner.controller.logic.gone(&last.key)) {
                     let panic = Happening::Panic { code: "`on_gone`", object: Some(&last.key), message: &message };
                     runner.client.0.connection.telemetry().emit(panic);
                 }
-                if let Some(finalizer) = &runner.controller.settings.finalizer
-                    && runner.primaries().is_some_and(|cache| cache.spec.is_selective())
+                let CheckedController { settings, needs, manager, .. } = &runner.controller;
+                let of_children = || (!needs.by_label.is_empty()).then(|| children_finalizer(manager));
+                if runner.primaries().is_some_and(|cache| cache.spec.is_selective())
+                    && let Some(finalizer) = settings.finalizer.clone().or_else(of_children)
                 {
-                    self.tasks.spawn(warn_if_stranded(runner.clone(), last, finalizer.clone()));
+                    self.tasks.spawn(warn_if_stranded(runner.clone(), last, finalizer));
                 }
             }
             Notice::Slowed { key, reason } => {
                 let message = format!("its runs keep writing, so they are slowed: {reason}");
                 runner.emit(&key, Phase::Troubled(&message));
                 if let Some(primary) = runner.primary(&key) {
-                    runner.recorder.record(&primary, &Event::warning("Slowed", message));
+                    runner.record_event(&primary, &Event::warning("Slowed", message));
                 }
             }
         }
@@ -266,6 +291,6 @@ async fn warn_if_stranded(runner: Arc<Runner>, last: Arc<Record>, finalizer: Str
             "it has left the controller's selectors but keeps the finalizer {finalizer}; make it match again before deleting it"
         );
         runner.emit(&last.key, Phase::Troubled(&message));
-        runner.recorder.record(&last, &Event::warning("LeftSelector", message));
+        runner.record_event(&last, &Event::warning("LeftSelector", message));
     }
 }

@@ -27,6 +27,7 @@ pub(super) enum Message {
     Missed(Box<Gap>),
     Asked(Key, Interest),
     Ended(Key, Box<Finished>),
+    WorkEnded(Key),
     Inspect(Box<dyn FnOnce(&Scheduler) + Send>),
 }
 

@@ -12,6 +12,7 @@ use std::sync::Arc;
 type Attempt<T> = BoxFuture<'static, Result<T, Failure>>;
 type Handler<K, S, T> = Arc<dyn Fn(Arc<K>, Context<K, S>) -> Attempt<T> + Send + Sync>;
 type Reporter<K, S> = Arc<dyn Fn(Arc<K>, Context<K, S>, Arc<Failure>) -> Attempt<()> + Send + Sync>;
+type Test<K> = Arc<dyn Fn(&K) -> bool + Send + Sync>;
 type Forget<S> = Arc<dyn Fn(&Key, &S) + Send + Sync>;
 
 pub(super) struct Callbacks<K, S> {
@@ -20,23 +21,25 @@ pub(super) struct Callbacks<K, S> {
     pub cleanup: Option<Handler<K, S, Cleanup>>,
     pub on_failure: Option<Reporter<K, S>>,
     pub on_gone: Option<Forget<S>>,
+    pub is_paused: Option<Test<K>>,
 }
 
 impl<K, S> Callbacks<K, S> {
     pub fn new(state: S, reconcile: Handler<K, S, Action>) -> Self {
-        Self { state: Arc::new(state), reconcile, cleanup: None, on_failure: None, on_gone: None }
+        Self { state: Arc::new(state), reconcile, cleanup: None, on_failure: None, on_gone: None, is_paused: None }
     }
 }
 
 impl<K, S> Clone for Callbacks<K, S> {
     fn clone(&self) -> Self {
-        let Self { state, reconcile, cleanup, on_failure, on_gone } = self;
+        let Self { state, reconcile, cleanup, on_failure, on_gone, is_paused } = self;
         Self {
             state: state.clone(),
             reconcile: reconcile.clone(),
             cleanup: cleanup.clone(),
             on_failure: on_failure.clone(),
             on_gone: on_gone.clone(),
+            is_paused: is_paused.clone(),
         }
     }
 }
@@ -53,6 +56,7 @@ pub(super) trait Logic: Send + Sync {
 /// The callbacks, with one primary and one context to be called with. Each is `None` if the user gave none.
 pub(super) trait Prepared: Send + Sync {
     fn has_finalizer(&self, name: &str) -> bool;
+    fn is_paused(&self) -> bool;
     fn reconcile(&self) -> Attempt<Action>;
     fn cleanup(&self) -> Option<Attempt<Cleanup>>;
     fn on_failure(&self, failure: Arc<Failure>) -> Option<Attempt<()>>;
@@ -70,8 +74,9 @@ impl<K: Object, S: Send + Sync + 'static> Logic for Callbacks<K, S> {
     }
 
     fn prepare(&self, primary: &Arc<Record>, cx: &AnyContext) -> Result<Box<dyn Prepared + '_>> {
-        let primary = cx.scope().decode(&cx.run.mandate.kind, primary)?;
-        Ok(Box::new(Arguments { callbacks: self, primary, cx: Context::new(cx.clone(), self.state.clone()) }))
+        let decoded = cx.scope().decode(&cx.run.mandate.kind, primary)?;
+        let cx = Context::new(cx.clone(), primary.clone(), self.state.clone());
+        Ok(Box::new(Arguments { callbacks: self, primary: decoded, cx }))
     }
 
     fn gone(&self, key: &Key) {
@@ -84,6 +89,10 @@ impl<K: Object, S: Send + Sync + 'static> Logic for Callbacks<K, S> {
 impl<K: Object, S: Send + Sync + 'static> Prepared for Arguments<'_, K, S> {
     fn has_finalizer(&self, name: &str) -> bool {
         self.primary.meta().finalizers.iter().flatten().any(|other| other == name)
+    }
+
+    fn is_paused(&self) -> bool {
+        self.callbacks.is_paused.as_ref().is_some_and(|is_paused| is_paused(&self.primary))
     }
 
     fn reconcile(&self) -> Attempt<Action> {

@@ -4,6 +4,7 @@
 //! carries the scheduler's messages.
 
 pub(crate) mod access;
+pub(crate) mod background;
 pub(crate) mod checked;
 pub mod conditions;
 pub(crate) mod context;
@@ -12,6 +13,7 @@ pub(crate) mod driver;
 mod inbox;
 #[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the probes and the debug page look inside"))]
 pub(crate) mod inspector;
+mod labelled;
 mod logic;
 mod meters;
 pub(crate) mod needs;

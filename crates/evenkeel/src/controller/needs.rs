@@ -2,11 +2,16 @@
 
 use super::access::{CheckedAccess, Mode};
 use crate::{
-    client::run::Permission,
+    client::permission::{Grant, Permission},
     cluster::watch::CheckedWatch,
-    model::{CacheSpec, Kind, Result},
+    model::{CacheSpec, Kind, Result, alternatives::Alternative, fields::Fields},
 };
+use evenkeel_core::write::ChildScope;
 use std::collections::BTreeSet;
+
+const READ: [&str; 3] = ["get", "list", "watch"];
+
+type Names = BTreeSet<String>;
 
 /// Some verbs on one resource.
 #[derive(Clone, Debug)]
@@ -16,23 +21,28 @@ pub(crate) struct Rule {
     pub resource: String,
     pub verbs: Vec<String>,
     /// `None` is the whole cluster.
-    pub namespaces: Option<BTreeSet<String>>,
+    pub namespaces: Option<Names>,
+    /// `None` is any.
+    pub names: Option<Names>,
 }
 
 impl Rule {
-    pub fn new(
-        kind: &Kind,
-        subresource: Option<&str>,
-        verbs: &[impl AsRef<str>],
-        namespaces: Option<&BTreeSet<String>>,
-    ) -> Self {
+    pub fn new(kind: &Kind, subresource: Option<&str>, verbs: &[impl AsRef<str>], namespaces: Option<&Names>) -> Self {
         Self {
             group: kind.group().into(),
             resource: subresource
                 .map_or(kind.plural().into(), |subresource| format!("{}/{subresource}", kind.plural())),
             verbs: verbs.iter().map(|verb| verb.as_ref().into()).collect(),
             namespaces: namespaces.filter(|_| kind.is_namespaced()).cloned(),
+            names: None,
         }
+    }
+
+    /// To record Events on objects of this kind. Those of a cluster-scoped object go to the default namespace.
+    pub fn for_events_on(kind: &Kind, namespaces: Option<&Names>) -> Self {
+        let default = Names::from(["default".into()]);
+        let namespaces = if kind.is_namespaced() { namespaces } else { Some(&default) };
+        Self::new(&Kind::namespaced("v1", "Event", "events"), None, &["create", "patch"], namespaces)
     }
 }
 
@@ -41,75 +51,135 @@ impl Rule {
 pub(crate) struct Defaults {
     pub watches: Vec<CheckedWatch>,
     /// Of every namespaced kind whose declarations name none. `None` is all.
-    pub namespaces: Option<BTreeSet<String>>,
+    pub namespaces: Option<Names>,
+}
+
+impl Defaults {
+    fn namespaces_of<'a>(&'a self, used: &'a CheckedAccess) -> Option<&'a Names> {
+        used.namespaces.as_ref().or(self.namespaces.as_ref()).filter(|_| used.kind.is_namespaced())
+    }
 }
 
 /// The needs of one controller, or of an operator's tasks and webhooks.
+#[derive(Default)]
 pub(crate) struct Needs {
     pub watches: Vec<CheckedWatch>,
-    pub grants: Vec<(Kind, Permission)>,
+    pub grants: Vec<Grant>,
     pub rules: Vec<Rule>,
+    /// Where it may have children by label.
+    pub by_label: Vec<ChildScope>,
 }
 
 impl Needs {
     pub fn new(uses: &[CheckedAccess], explicit: &[CheckedWatch], defaults: &Defaults) -> Result<Self> {
-        let mut watches = Vec::new();
+        let (mut needs, mut watches) = (Self::default(), Vec::new());
         explicit.iter().cloned().try_for_each(|watch| watch.merge_into(&mut watches))?;
-        let cached = || uses.iter().filter(|used| matches!(used.mode, Mode::Read | Mode::Own));
-        for CheckedAccess { kind, .. } in cached() {
-            let is_of_kind = |watch: &CheckedWatch| watch.spec.kind.same_endpoint(kind);
-            if !watches.iter().any(is_of_kind) {
-                let metadata_only =
-                    cached().filter(|other| other.kind.same_endpoint(kind)).all(|other| other.metadata_only);
-                let shared = defaults.watches.iter().find(|watch| is_of_kind(watch)).cloned();
-                watches.push(shared.unwrap_or_else(|| {
-                    CheckedWatch::implied(CacheSpec { metadata_only, ..CacheSpec::everything(kind.clone()) })
-                }));
+        let readers = |kind: &Kind| {
+            let reads =
+                |used: &&CheckedAccess| matches!(used.mode, Mode::Read | Mode::Own) && used.kind.same_endpoint(kind);
+            uses.iter().filter(reads).collect::<Vec<_>>()
+        };
+        for watch in watches {
+            needs.add_watch(&readers(&watch.spec.kind), watch, defaults)?;
+        }
+        for CheckedAccess { kind, .. } in uses.iter().filter(|used| matches!(used.mode, Mode::Read | Mode::Own)) {
+            if needs.watch(kind).is_some() {
+                continue;
+            }
+            let readers = readers(kind);
+            let metadata_only = readers.iter().all(|used| used.metadata_only);
+            let all = CacheSpec { metadata_only, ..CacheSpec::everything(kind.clone()) };
+            match defaults.watches.iter().find(|watch| watch.spec.kind.same_endpoint(kind)) {
+                Some(shared) => needs.add_watch(&readers, shared.clone(), defaults)?,
+                None if readers.iter().any(|used| used.names.is_some()) => needs.add_named(&readers, &all, defaults)?,
+                None => needs.add_watch(&readers, CheckedWatch::implied(all), defaults)?,
             }
         }
-        for spec in watches
-            .iter_mut()
-            .map(|watch| &mut watch.spec)
-            .filter(|spec| spec.kind.is_namespaced() && spec.namespaces.is_none())
-        {
-            let wanted = cached().filter(|used| used.kind.same_endpoint(&spec.kind));
-            let wanted: Option<Vec<_>> =
-                wanted.map(|used| used.namespaces.as_ref().or(defaults.namespaces.as_ref())).collect();
-            let namespaces = match wanted {
-                Some(wanted) if wanted.is_empty() => defaults.namespaces.clone(),
-                wanted => wanted.map(|wanted| wanted.into_iter().flatten().cloned().collect()),
-            };
-            spec.namespaces = namespaces.map(Into::into);
-        }
-
-        let mut needs = Self { watches, grants: Vec::new(), rules: Vec::new() };
-        for spec in needs.watches.iter().map(|watch| &watch.spec) {
-            needs.grants.extend([Permission::Get, Permission::List].map(|permission| (spec.kind.clone(), permission)));
-            needs.rules.push(Rule::new(&spec.kind, None, &["get", "list", "watch"], spec.namespaces.as_deref()));
-        }
-        for CheckedAccess { kind, mode, namespaces, .. } in uses {
-            let namespaces = match needs.watch(kind) {
-                Some(watch) if namespaces.is_none() => watch.spec.namespaces.as_deref(),
-                _ => namespaces.as_ref().or(defaults.namespaces.as_ref()),
-            };
-            let rule = |verbs: &[&str]| Rule::new(kind, None, verbs, namespaces);
-            let (permissions, rule): (&[Permission], _) = match mode {
-                Mode::Read => continue,
-                Mode::Own => (&[Permission::Own, Permission::Write], rule(&["create", "patch", "delete"])),
-                Mode::Write => (
-                    &[Permission::Get, Permission::Write, Permission::Replace],
-                    rule(&["get", "create", "update", "patch", "delete"]),
-                ),
-                Mode::ReadLive => (&[Permission::Get], rule(&["get"])),
-                Mode::Subresource { name, verbs } => (
-                    if name == "status" { &[Permission::Status] } else { &[] },
-                    Rule::new(kind, Some(name), verbs, namespaces),
-                ),
-            };
-            needs.grants.extend(permissions.iter().map(|permission| (kind.clone(), *permission)));
-            needs.rules.push(rule);
-        }
+        uses.iter().for_each(|used| needs.add_use(used, defaults));
         Ok(needs)
+    }
+
+    /// Where the watch names no namespaces, it takes those of its readers.
+    fn add_watch(&mut self, readers: &[&CheckedAccess], mut watch: CheckedWatch, defaults: &Defaults) -> Result<()> {
+        let wanted: Option<Vec<_>> = readers.iter().map(|used| defaults.namespaces_of(used)).collect();
+        let namespaces = match wanted {
+            Some(wanted) if wanted.is_empty() => defaults.namespaces.clone(),
+            wanted => wanted.map(|wanted| wanted.into_iter().flatten().cloned().collect()),
+        };
+        watch.spec = watch.spec.by_default_in(namespaces.as_ref().filter(|_| watch.spec.kind.is_namespaced()))?;
+        let CacheSpec { kind, namespaces, .. } = &watch.spec;
+        self.grant(kind, &[Permission::Get, Permission::List], None);
+        self.rules.push(Rule::new(kind, None, &READ, namespaces.as_deref()));
+        self.watches.push(watch);
+        Ok(())
+    }
+
+    /// Caches only what each of the readers names.
+    fn add_named(&mut self, readers: &[&CheckedAccess], all: &CacheSpec, defaults: &Defaults) -> Result<()> {
+        let mut alternatives = Vec::new();
+        for used @ CheckedAccess { kind, names, .. } in readers.iter().copied() {
+            let namespaces = defaults.namespaces_of(used);
+            let any = Alternative { namespaces: namespaces.cloned().map(Into::into), ..Alternative::default() };
+            let named = |name: &String| Alternative { fields: Fields::default().and_name(name), ..any.clone() };
+            alternatives
+                .extend(names.as_ref().map_or_else(|| vec![any.clone()], |all| all.iter().map(named).collect()));
+            self.grant(kind, &[Permission::Get, Permission::List], names.as_ref());
+            self.rules.push(Rule { names: names.clone(), ..Rule::new(kind, None, &READ, namespaces) });
+        }
+        self.watches.push(CheckedWatch::implied(all.of_any(alternatives)?));
+        Ok(())
+    }
+
+    fn add_use(&mut self, used: &CheckedAccess, defaults: &Defaults) {
+        use Permission::{Create, Delete, Events, Get, List, Own, Patch, Replace, Status};
+        let CheckedAccess { kind, mode, names, .. } = used;
+        let cached = self.watch(kind).map(|watch| watch.spec.namespaces.as_deref().cloned());
+        let namespaces = match &cached {
+            Some(cached) if used.namespaces.is_none() => cached.as_ref(),
+            _ => defaults.namespaces_of(used),
+        };
+        let rule = |verbs: &[&str]| Rule::new(kind, None, verbs, namespaces);
+        let (mut permissions, rule) = match mode {
+            Mode::Read => return,
+            Mode::Own => (vec![Own, Create, Patch, Delete], rule(&["create", "patch", "delete"])),
+            Mode::Write => {
+                (vec![Get, Create, Replace, Patch, Delete], rule(&["get", "create", "update", "patch", "delete"]))
+            }
+            Mode::ReadLive => (vec![Get], rule(&["get"])),
+            Mode::ListLive => (vec![List], rule(&["list"])),
+            Mode::Create => (vec![Create], rule(&["create"])),
+            Mode::Patch => (vec![Patch], rule(&["patch"])),
+            Mode::Delete => (vec![Delete], rule(&["delete"])),
+            Mode::OnRoles(verb) => (Vec::new(), rule(&[verb])),
+            Mode::Events => (vec![Events], Rule::for_events_on(kind, namespaces)),
+            Mode::Subresource { name, verbs } => {
+                let each = verbs.iter().map(|verb| Permission::subresource(name, verb));
+                (
+                    if name == "status" { vec![Status] } else { each.collect() },
+                    Rule::new(kind, Some(name), verbs, namespaces),
+                )
+            }
+        };
+        // The rule still lets an apply make the object, but the server knows no name when it is asked for a create.
+        if names.is_some() && permissions.contains(&Create) {
+            permissions.retain(|permission| *permission != Create);
+            self.grant(kind, &[Create], Some(&Names::new()));
+        }
+        self.grant(kind, &permissions, names.as_ref());
+        self.rules.push(Rule { names: names.clone(), ..rule });
+        if used.by_label {
+            // They must be both written and listed there.
+            let namespaces = match (namespaces, cached.as_ref().and_then(Option::as_ref)) {
+                (Some(written), Some(cached)) => Some(written & cached),
+                (written, cached) => written.or(cached).cloned(),
+            };
+            self.by_label.push(ChildScope::new(kind, namespaces, names.clone()));
+        }
+    }
+
+    pub fn grant(&mut self, kind: &Kind, permissions: &[Permission], names: Option<&Names>) {
+        let grant = |permission| Grant { kind: kind.clone(), permission, names: names.cloned() };
+        self.grants.extend(permissions.iter().cloned().map(grant));
     }
 
     pub fn watch(&self, kind: &Kind) -> Option<&CheckedWatch> {

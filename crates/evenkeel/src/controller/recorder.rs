@@ -10,8 +10,7 @@ use crate::{
     wire::transport::Repeat,
 };
 use evenkeel_core::{
-    object::Record,
-    recorder::{Due, Event, Outbox},
+    recorder::{About, Due, Event, Outbox},
     write::PatchBody,
 };
 use parking_lot::Mutex;
@@ -26,15 +25,14 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    /// For events about objects of `kind`.
-    pub fn new(scope: Scope, kind: Kind, controller: &str) -> Self {
-        let outbox = Mutex::new(Outbox::new(kind, scope.client.manager.clone(), env::random()));
+    pub fn new(scope: Scope, controller: &str) -> Self {
+        let outbox = Mutex::new(Outbox::new(scope.client.manager.clone(), env::random()));
         let (metrics, labels) = (&scope.transport().telemetry.metrics, [("controller", controller)]);
         let (waiting, dropped) = (series(&metrics.events_waiting, &labels), series(&metrics.events_dropped, &labels));
         Self { scope, outbox, recorded: Notify::new(), waiting, dropped }
     }
 
-    pub fn record(&self, object: &Record, event: &Event) {
+    pub fn record(&self, object: About<'_>, event: &Event) {
         self.with_outbox(|outbox| outbox.record(object, event, env::now(), env::wall_clock()));
         self.recorded.notify_one();
     }

@@ -36,7 +36,8 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
     /// Brings the declared caches up to date and makes one run, for tests.
     ///
     /// The client stands in for the operator: its caches are shared, and its field manager is the operator's name.
-    /// The call fails if the run cannot be made. How the run itself ended is in the [`Run`].
+    /// The call fails if the run cannot be made. How the run itself ended is in the [`Run`]. Background work that it
+    /// starts is cancelled at its end.
     pub fn run_once(&self, client: &Client, key: impl Into<Key>) -> Call<Run> {
         let watches = client.0.caches.iter().map(|used| used.watch.clone()).collect();
         let defaults = Defaults { watches, namespaces: None };
@@ -60,6 +61,7 @@ async fn run_once(runner: &Runner, key: Key) -> Result<Run> {
             format!("there is no {kind} {key} in the controller's cache; create it first, within the cache's scope");
         return Err(Error::new(ErrorKind::NotFound, message));
     }
+    let _ends_background_work = runner.background.stop.clone().drop_guard();
     let finished = runner.run(&key, drop).await;
     runner.recorder.flush().await;
     Ok(Run { result: finished.result.map_err(|failed| failed.failure), sent: finished.report.sent })

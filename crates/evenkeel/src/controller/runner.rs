@@ -3,8 +3,10 @@
 //! What few runs do is boxed, or each would pay for copying a future that has room for all of it.
 
 use super::{
+    background::Background,
     checked::CheckedController,
     context::AnyContext,
+    labelled::{self, Strays},
     logic::Prepared,
     outcome::{Action, Failure},
     recorder::Recorder,
@@ -12,6 +14,7 @@ use super::{
 use crate::{
     client::{
         Client,
+        permission::Grants,
         run::{Mandate, RunState},
         state::ClientState,
         target::Target,
@@ -27,7 +30,7 @@ use evenkeel_core::{
     election::Fence,
     journal::{Interest, Look, Report},
     object::Record,
-    recorder::Event,
+    recorder::{About, Event},
     scheduler::{Circumstances, Ending},
     write::{Cleanups, Duty, Host},
 };
@@ -41,6 +44,8 @@ pub(crate) struct Runner {
     /// Shared with the operator's other controllers that use the same finalizer on the same resource.
     pub cleanups: Arc<Mutex<Cleanups>>,
     pub(super) recorder: Arc<Recorder>,
+    pub(super) background: Arc<Background>,
+    pub(super) strays: Strays,
     mandate: Arc<Mandate>,
 }
 
@@ -85,14 +90,17 @@ impl Runner {
         let CheckedController { name, manager, needs, kind, .. } = &controller;
         let client =
             Client(Arc::new(ClientState::new(connection, manager.clone(), needs.watches.clone()).behind(fence)));
-        let recorder = Arc::new(Recorder::new(client.scope(), kind.clone(), name));
+        let recorder = Arc::new(Recorder::new(client.scope(), name));
+        let background = Arc::new(Background::new(client.clone(), controller.settings.backoff));
+        let strays = Strays::new(client.scope(), &controller);
         let mandate = Mandate {
             controller: name.clone(),
             cluster: connection.id,
             kind: kind.clone(),
-            grants: needs.grants.clone(),
+            grants: Grants::new(needs.grants.clone()),
+            by_label: needs.by_label.clone(),
         };
-        Self { controller, client, cleanups: Arc::default(), recorder, mandate: Arc::new(mandate) }
+        Self { controller, client, cleanups: Arc::default(), recorder, background, strays, mandate: Arc::new(mandate) }
     }
 
     pub fn name(&self) -> &str {
@@ -107,6 +115,10 @@ impl Runner {
         self.primaries()?.shown(key)
     }
 
+    pub(super) fn record_event(&self, primary: &Record, event: &Event) {
+        self.recorder.record(About::of(&self.controller.kind, primary), event);
+    }
+
     pub(super) fn emit(&self, key: &Key, phase: Phase<'_>) {
         self.client.0.connection.telemetry().emit(Happening::Primary { controller: self.name(), key, phase });
     }
@@ -114,7 +126,12 @@ impl Runner {
     /// Makes one run, and waits for its writes. `ask` hears of each question before it is answered.
     pub(super) async fn run(&self, key: &Key, ask: impl Fn(Interest) + Send + Sync + 'static) -> Finished {
         let run = Arc::new(RunState::new(self.mandate.clone(), key, ask));
-        let cx = AnyContext { client: self.client.clone(), run, recorder: self.recorder.clone() };
+        let cx = AnyContext {
+            client: self.client.clone(),
+            run,
+            recorder: self.recorder.clone(),
+            background: self.background.clone(),
+        };
         // The user's values are dropped in here too, which may panic.
         let result = contain_async(self.call_user(&cx)).await.unwrap_or_else(|panic| Err(Failed::panicked(&panic)));
         cx.run.end().await;
@@ -195,10 +212,20 @@ impl Runner {
         scope.show(kind, key, primary.as_ref(), Look::At(shape), true);
         let Some(primary) = primary else { return Ok(Action::done()) };
         let prepared = slot.insert(logic.prepare(&primary, cx).map_err(Failure::terminal)?);
+        if prepared.is_paused() {
+            self.emit(key, Phase::Paused);
+            if primary.terminating {
+                cx.event(&Event::warning("Paused", "it is paused, so its deletion may wait; resume it to let it go"));
+            }
+            return Ok(Action::done());
+        }
 
         match Duty::of(&primary, settings.finalizer.as_deref(), |name| prepared.has_finalizer(name)) {
             Duty::CleanUp(name) => return Box::pin(self.clean_up(&target, &**prepared, name, &primary)).await,
-            Duty::Nothing => return Ok(Action::done()),
+            Duty::Nothing => {
+                Box::pin(labelled::release_primary(&self.controller, &target, &primary)).await?;
+                return Ok(Action::done());
+            }
             Duty::Hold(name) => *prepared = logic.prepare(&Box::pin(target.writer().hold(name, primary)).await?, cx)?,
             Duty::Reconcile => {}
         }
@@ -222,12 +249,16 @@ impl Runner {
         }
         let may_show = |spec: &CacheSpec| {
             let cache = self.client.0.connection.cache(spec);
-            let feed = cache.as_ref().and_then(|cache| cache.feed(primary.key.namespace()));
+            let feed = cache.as_ref().and_then(|cache| cache.feed(&primary.key));
             feed.is_some_and(|feed| feed.read(|it| !it.health.has_listed || it.store.get(&primary.key).is_some()))
         };
         let is_last = self.cleanups.lock().finish(self.name(), primary, may_show);
         if is_last {
             target.writer().release(name, primary.uid()).await?;
+            // Last, so that no cleanup can come after it and make another child.
+            if let Some(held) = self.primary(&primary.key).filter(|held| held.uid() == primary.uid()) {
+                labelled::release_primary(&self.controller, target, &held).await?;
+            }
         }
         Ok(Action::done())
     }

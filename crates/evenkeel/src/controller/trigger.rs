@@ -115,6 +115,10 @@ impl Filter {
         Self { kind: Kind::resolve::<T>(None).ok(), needs_body: !T::metadata_api(), test: Arc::new(test) }
     }
 
+    pub fn only_for(self, kind: &Kind) -> Self {
+        Self { kind: Some(kind.clone()), ..self }
+    }
+
     pub fn applies_to(&self, kind: &Kind) -> bool {
         self.kind.as_ref().is_none_or(|own| own.same_endpoint(kind))
     }

@@ -81,6 +81,8 @@ pub(crate) enum Phase<'a> {
     },
     /// It needs a person's attention.
     Troubled(&'a str),
+    /// So this run calls none of the user's code.
+    Paused,
     Gone,
 }
 

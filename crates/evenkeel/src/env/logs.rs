@@ -70,6 +70,7 @@ fn of_primary(controller: &str, object: &Key, phase: &Phase<'_>) {
             debug!(controller, %object, ?ending, writes = ?report.sent, skipped = report.skipped, "the run ended after {took:?}");
         }
         Phase::Troubled(message) => warn!(controller, %object, "{message}"),
+        Phase::Paused => debug!("it is paused"),
         Phase::Gone => debug!(controller, %object, "it has left the cache"),
     }
 }

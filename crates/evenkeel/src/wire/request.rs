@@ -104,7 +104,7 @@ impl Request {
 
     pub fn write(kind: &Kind, key: &Key, write: &Outgoing, options: &WriteOptions) -> Self {
         let (method, content_type) = match write.verb {
-            Verb::Create => (Method::POST, JSON),
+            Verb::Create | Verb::Rehearse => (Method::POST, JSON),
             Verb::Apply => (Method::PATCH, "application/apply-patch+yaml"),
             Verb::MergePatch => (Method::PATCH, "application/merge-patch+json"),
             Verb::StrategicPatch => (Method::PATCH, "application/strategic-merge-patch+json"),
@@ -113,19 +113,20 @@ impl Request {
             Verb::Delete => (Method::DELETE, JSON),
         };
         let mut request = Self::collection("write", kind, key.namespace());
-        if write.verb != Verb::Create {
+        if method != Method::POST || options.subresource().is_some() {
             request = request.segment(key.name());
+            // What can make an object may also fail for the lack of its namespace.
+            if write.verb != Verb::Apply {
+                request.name = key.name().into();
+            }
         }
-        // What can make an object may also fail for the lack of its namespace.
-        if ![Verb::Create, Verb::Apply].contains(&write.verb) {
-            request.name = key.name().into();
-        }
-        if options.status {
-            request = request.segment("status");
+        if let Some(subresource) = options.subresource() {
+            request = request.segment(subresource);
         }
         // A deletion has its options in its body.
         if write.verb != Verb::Delete {
-            request = request.param("fieldManager", &options.manager).param_if(options.dry_run, "dryRun", "All");
+            let is_dry = options.dry_run || write.verb == Verb::Rehearse;
+            request = request.param("fieldManager", &options.manager).param_if(is_dry, "dryRun", "All");
         }
         let body = if write.verb == Verb::Apply { to_yaml(&write.body) } else { write.body.to_string() };
         let request = request.param_if(write.verb == Verb::Apply && options.force, "force", true);
@@ -137,12 +138,17 @@ impl Request {
     pub fn write_action(kind: &Kind, key: &Key, verb: Verb, options: &WriteOptions) -> String {
         let verb = match verb {
             Verb::Create => "create",
+            Verb::Rehearse => "make a dry run of a new",
             Verb::Apply => "apply",
             Verb::MergePatch | Verb::StrategicPatch | Verb::JsonPatch => "patch",
             Verb::Replace => "replace",
             Verb::Delete => "delete",
         };
-        format!("{verb} {}{kind} {key}", if options.status { "the status of " } else { "" })
+        match options.subresource() {
+            None => format!("{verb} {kind} {key}"),
+            Some("eviction") => format!("evict {kind} {key}"),
+            Some(subresource) => format!("{verb} the {subresource} of {kind} {key}"),
+        }
     }
 
     fn segment(mut self, segment: &str) -> Self {

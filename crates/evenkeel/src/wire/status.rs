@@ -4,7 +4,10 @@ use crate::model::{
     Error, ErrorKind,
     error::{FieldFault, ServerFault, clip},
 };
-use evenkeel_core::object::Encoding;
+use evenkeel_core::{
+    object::Encoding,
+    write::{BUDGET_CAUSE, says_immutable},
+};
 use evenkeel_protobuf::{Envelope, Message, Options};
 use serde::Deserialize;
 use std::time::Duration;
@@ -68,6 +71,10 @@ impl Refusal<'_> {
         };
         let remedy = match kind {
             ErrorKind::Unauthorized => "; renew the credentials in the kubeconfig or the service account",
+            ErrorKind::Forbidden if message.contains("RBAC permissions not currently held") => {
+                "; nobody may hand out a right that they lack, so declare the same for the operator, or else \
+                 `Access::<Role>::escalate()` to write the role and `Access::<Role>::bind()` to bind it"
+            }
             ErrorKind::Forbidden if message.contains(" cannot ") => {
                 "; grant it with a Role or ClusterRole (an operator's `manifests` command prints what it needs)"
             }
@@ -79,7 +86,8 @@ impl Refusal<'_> {
         };
         let retry_after = self.retry_after.or(details.retry_after_seconds).map(Duration::from_secs);
         let retry_after = retry_after.map(|delay| delay.min(LONGEST_RETRY_AFTER));
-        let causes = if self.holds_secrets { Vec::new() } else { details.causes };
+        let causes =
+            if self.holds_secrets { details.causes.into_iter().map(without_value).collect() } else { details.causes };
         Error::from_server(
             kind,
             format!("{message} (HTTP {code}){remedy}"),
@@ -110,7 +118,8 @@ impl Refusal<'_> {
 
 fn classify(code: u16, status: &Status, details: &Details) -> ErrorKind {
     // The server answers 500 to a body that does not fit the schema or etcd. No retry will help.
-    const PERMANENT: [&str; 8] = [
+    const PERMANENT: [&str; 9] = [
+        "more than one PodDisruptionBudget",
         "failed to create typed patch object",
         "field not declared in schema",
         "failed to convert new object",
@@ -134,6 +143,8 @@ fn classify(code: u16, status: &Status, details: &Details) -> ErrorKind {
         // A patch that carries the UID of a predecessor looks like an attempt to change the UID.
         422 if causes().any(|cause| cause.field == "metadata.uid") => ErrorKind::Conflict,
         408 | 504 => ErrorKind::Timeout,
+        // It is an answer, which no quick retry will change.
+        429 if causes().any(|cause| cause.reason == BUDGET_CAUSE) => ErrorKind::Forbidden,
         429 => ErrorKind::Unavailable,
         400..500 => ErrorKind::Invalid,
         500 if PERMANENT.iter().any(|text| status.message.contains(text)) => ErrorKind::Invalid,
@@ -143,14 +154,23 @@ fn classify(code: u16, status: &Status, details: &Details) -> ErrorKind {
 
 /// The server quotes what it refuses, sometimes the whole object.
 fn without_values(details: &Details) -> String {
-    let causes = details.causes.iter().filter(|cause| !cause.field.is_empty()).map(|cause| {
-        let quotes_nothing =
-            ["FieldValueForbidden", "FieldValueRequired", "FieldValueTooLong"].contains(&&*cause.reason);
-        let about_metadata = cause.field.starts_with("metadata.name") || cause.field.starts_with("metadata.labels");
-        format!(", {}: {}", cause.field, if quotes_nothing || about_metadata { &cause.message } else { &cause.reason })
-    });
+    let causes = details.causes.iter().filter(|cause| !cause.field.is_empty());
+    let causes =
+        causes.map(|it| format!(", {}: {}", it.field, if quotes_no_value(it) { &it.message } else { &it.reason }));
     clip(
         format!("the server's message is withheld because it may quote the Secret{}", causes.collect::<String>()),
         2000,
     )
+}
+
+fn quotes_no_value(cause: &FieldFault) -> bool {
+    ["FieldValueForbidden", "FieldValueRequired", "FieldValueTooLong"].contains(&&*cause.reason)
+        || cause.field.starts_with("metadata.name")
+        || cause.field.starts_with("metadata.labels")
+}
+
+/// A webhook chooses its own reasons and words, so none of a message is kept.
+fn without_value(mut cause: FieldFault) -> FieldFault {
+    cause.message = if says_immutable(&cause.message) { "field is immutable" } else { "" }.into();
+    cause
 }

@@ -57,10 +57,12 @@ fn grants(install: &Install<'_>) -> Grants {
     const KEEP: [&str; 5] = ["get", "list", "watch", "patch", "create"];
     let (Install { operator, options, namespace: home, registration }, mut grants) = (install, Grants::default());
     let all_needs = operator.controllers.iter().map(|controller| &controller.needs).chain([&operator.needs]);
-    for Rule { group, resource, verbs, namespaces } in all_needs.flat_map(|needs| &needs.rules) {
+    for Rule { group, resource, verbs, namespaces, names } in all_needs.flat_map(|needs| &needs.rules) {
         let each = namespaces.iter().flatten().map(|namespace| Some(namespace.as_str()));
         for namespace in each.chain(namespaces.is_none().then_some(None)) {
-            grants.add(namespace, (group.clone(), resource.clone(), None), verbs);
+            for name in names.iter().flatten().cloned().map(Some).chain(names.is_none().then_some(None)) {
+                grants.add(namespace, (group.clone(), resource.clone(), name), verbs);
+            }
         }
     }
     if options.leader_elect {

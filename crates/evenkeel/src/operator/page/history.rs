@@ -80,7 +80,7 @@ impl Observer for History {
                 }
             }),
             Phase::Gone => self.change(controller, |it| it.past.forget(key)),
-            Phase::Failed { .. } | Phase::Troubled(_) => {}
+            Phase::Failed { .. } | Phase::Troubled(_) | Phase::Paused => {}
         }
     }
 }

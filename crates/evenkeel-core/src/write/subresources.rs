@@ -1,0 +1,147 @@
+//! The subresources that do not answer with their object. What they have done to it is read back from the server.
+
+use super::{
+    basis::{Basis, Reliance},
+    host::{Cached, Host, Outgoing, Sent, Verb},
+    preconditions::{Preconditions, ensure_metadata},
+    writer::{Attempt, Writer, outcome_unknown},
+};
+use crate::{
+    model::{Error, ErrorKind, Result, digest},
+    object::{Record, decode::is_built_in, malformed},
+    reflector::Lesson,
+};
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+/// The cause by which the server tells a disruption budget's refusal from its own overload.
+pub const BUDGET_CAUSE: &str = "DisruptionBudget";
+
+/// What an eviction came to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Eviction {
+    /// The Pod is terminating, or has gone by it.
+    Accepted,
+    /// That Pod had gone already. Another may have its name.
+    Gone,
+    /// A PodDisruptionBudget allows no disruption now. The Pod is untouched.
+    #[non_exhaustive]
+    Blocked {
+        /// The server's words, which name the budget.
+        reason: String,
+    },
+}
+
+impl<H: Host> Writer<'_, H> {
+    pub async fn evict(&self, uid: String) -> Result<Eviction> {
+        self.host.subscribe(&self.key);
+        let body = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": self.key.name()},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        });
+        // The UID keeps a repeat from taking a successor, and a terminating Pod is charged to no budget.
+        let (Sent { result, lost }, marks) =
+            self.dispatch(&Outgoing { verb: Verb::Create, body, repeatable: true }).await;
+        let eviction = match result {
+            Ok(reply) if is_success(&reply.body) => Ok(Eviction::Accepted),
+            Ok(_) => Err(outcome_unknown(malformed("it is no status").during(self.cannot("evict")))),
+            Err(error) if error.is(ErrorKind::NotFound) => Ok(Eviction::Gone),
+            Err(error) if error.is_stale() => self.gone_unless_still_there(&uid, error).await,
+            Err(error) if lost => return Err(outcome_unknown(error)),
+            Err(error) => {
+                let budget = error.causes().iter().find(|cause| cause.reason == BUDGET_CAUSE);
+                return budget.map(|cause| Eviction::Blocked { reason: cause.message.clone() }).ok_or(error);
+            }
+        };
+        let shown = self.read_back(&marks).await;
+        if let (Some(run), Ok(_), false) = (self.journal, &eviction, self.options.dry_run) {
+            if !matches!(shown, Cached::Unknown) {
+                run.wrote(self.address(), self.kind, None, shown.record().filter(|shown| shown.uid() == uid));
+            }
+            run.report(|report| report.deleted.push(uid));
+        }
+        eviction
+    }
+
+    /// Anybody can answer 409, so it takes a look to know that the name has passed to another Pod.
+    async fn gone_unless_still_there(&self, uid: &str, conflict: Error) -> Result<Eviction> {
+        match self.host.live(&self.key).await {
+            Ok(live) if live.as_ref().is_none_or(|live| live.uid() != uid) => Ok(Eviction::Gone),
+            _ => Err(conflict),
+        }
+    }
+
+    pub async fn scale(&self, replicas: i32) -> Result<()> {
+        self.host.subscribe(&self.key);
+        let unstated = Preconditions::default();
+        let basis = self.first_basis(&unstated, &Reliance::NOTHING).await?;
+        if self.has_replicas(&basis, replicas).await? {
+            self.count_skip();
+            return Ok(());
+        }
+        let send = |basis| self.send_scale(replicas, basis);
+        self.finish(self.send_past_conflicts(basis, &unstated, &Reliance::NOTHING, send).await).await.map(drop)
+    }
+
+    /// A custom resource may keep its count anywhere, so it is always sent.
+    async fn has_replicas(&self, basis: &Basis, replicas: i32) -> Result<bool> {
+        if self.journal.is_none() || self.options.dry_run || !is_built_in(self.kind) {
+            return Ok(false);
+        }
+        let cached = self.host.cached(&self.key).await?;
+        let Some(cached) = cached.record().filter(|cached| basis.conditions.are_met_by(cached)) else {
+            return Ok(false);
+        };
+        let has_them = cached.decode(self.kind).is_ok_and(|object: Value| object["spec"]["replicas"] == replicas);
+        Ok(has_them && self.may_rely_on(cached).await?)
+    }
+
+    /// Returns the `Scale`, which has its object's UID and version.
+    async fn send_scale(&self, replicas: i32, basis: Basis) -> Result<Arc<Record>> {
+        let Basis { record: before, conditions } = &basis;
+        let body = conditions.put_in(json!({"spec": {"replicas": replicas}}));
+        let (Sent { result, lost }, marks) =
+            self.dispatch(&Outgoing { verb: Verb::MergePatch, body, repeatable: true }).await;
+        let reply = result.map_err(|error| if lost && !error.is_stale() { outcome_unknown(error) } else { error })?;
+        let scale = self.read_response(reply.body, &marks)?;
+        if conditions.version.as_ref() != Some(&scale.version)
+            && let Some(scaled) = self.read_back(&marks).await.record().filter(|shown| shown.same_version(&scale))
+        {
+            let (verb, body, before) = (Verb::MergePatch, Value::Null, before.as_ref());
+            self.note_in_run(&Attempt { verb, body, conditions, before, digest: digest(replicas) }, scaled, false);
+        }
+        Ok(scale)
+    }
+
+    /// Sends any body to a subresource, and gives the answer as it is.
+    pub async fn post(&self, mut body: Value) -> Result<Vec<u8>> {
+        if let Some(metadata) = ensure_metadata(&mut body) {
+            metadata.entry("name").or_insert_with(|| self.key.name().into());
+        }
+        let changes_nothing = self.kind.is_core("serviceaccounts") && self.options.subresource() == Some("token");
+        let (Sent { result, lost }, marks) =
+            self.dispatch(&Outgoing { verb: Verb::Create, body, repeatable: changes_nothing }).await;
+        let reply = result.map_err(|error| if lost && !changes_nothing { outcome_unknown(error) } else { error })?;
+        if !changes_nothing {
+            self.read_back(&marks).await;
+        }
+        Ok(reply.body)
+    }
+
+    /// Puts the object in doubt, so that no read shows it as it was. If the server cannot be asked now, the next read does.
+    async fn read_back(&self, marks: &H::Marks) -> Cached {
+        if self.options.dry_run {
+            return Cached::Unknown;
+        }
+        self.teach(marks, &Lesson::Unknown);
+        self.host.cached(&self.key).await.unwrap_or(Cached::Unknown)
+    }
+}
+
+/// A gateway's page may come with any status code.
+fn is_success(body: &[u8]) -> bool {
+    serde_json::from_slice(body).is_ok_and(|status: Value| status["kind"] == "Status" && status["status"] == "Success")
+}

@@ -6,5 +6,6 @@ mod http;
 mod operator;
 mod promises;
 mod support;
+mod verbs;
 mod webhook;
 mod wire;

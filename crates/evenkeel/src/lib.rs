@@ -46,7 +46,8 @@ pub mod simulation;
 pub use webhook::{
     admission::Admission,
     conversion::Versions,
-    review::{Operation, Review, Verdict},
+    review::{Operation, Review},
+    verdict::Verdict,
 };
 pub use {
     client::{

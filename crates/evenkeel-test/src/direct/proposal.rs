@@ -39,6 +39,7 @@ pub struct Proposal {
     /// Each is null if the operation has none, and an error if it is not JSON.
     before: Result<Value, String>,
     after: Result<Value, String>,
+    subresource: Option<String>,
     user: UserInfo,
     dry_run: bool,
     client: Option<Client>,
@@ -65,10 +66,17 @@ impl Proposal {
             operation,
             before: serde_json::to_value(before).map_err(|error| error.to_string()),
             after: serde_json::to_value(after).map_err(|error| error.to_string()),
+            subresource: None,
             user: UserInfo::default(),
             dry_run: false,
             client: None,
         }
+    }
+
+    /// Makes it a write to a subresource. Its objects are what such a write holds, as the two `Scale`s of an update to
+    /// `scale`.
+    pub fn subresource(self, name: impl Into<String>) -> Self {
+        Self { subresource: Some(name.into()), ..self }
     }
 
     /// Who asks. By default it is a user with no name and no groups.
@@ -89,8 +97,8 @@ impl Proposal {
 
     /// The verdict of `admission`, by the code that answers the API server.
     ///
-    /// So an object that does not decode is denied. A write that its `operations` or `labels` leave out is allowed
-    /// without the handler. Its `namespace_labels` are taken to match.
+    /// So an object that does not decode is denied. A write that its `operations`, `labels` or subresource leave out is
+    /// allowed without the handler. Its `namespace_labels` are taken to match, and its match conditions to hold.
     ///
     /// # Errors
     ///
@@ -141,7 +149,7 @@ impl Proposal {
         Ok(json!({
             "uid": "direct", "operation": self.operation, "userInfo": self.user, "dryRun": self.dry_run,
             "namespace": metadata["namespace"].as_str(), "name": metadata["name"].as_str(),
-            "oldObject": before, "object": after,
+            "subResource": self.subresource, "oldObject": before, "object": after,
         }))
     }
 

@@ -5,8 +5,9 @@ use super::{
     body::parse,
     conversion::Versions,
     declared::Webhooks,
-    review::{Review, Verdict},
+    review::Review,
     routes::Routes,
+    verdict::Verdict,
 };
 use crate::{
     client::{Client, state::ClientState},
@@ -68,6 +69,7 @@ where
 fn is_asked(hook: &AnyAdmission, request: &Value) -> bool {
     let mut objects = [&request["object"], &request["oldObject"]].into_iter().filter(|object| !object.is_null());
     hook.operations.iter().any(|operation| request["operation"] == operation.name())
+        && request["subResource"].as_str() == hook.subresource.as_deref()
         && objects.any(|object| hook.labels.matches(|key| object["metadata"]["labels"][key].as_str()))
 }
 

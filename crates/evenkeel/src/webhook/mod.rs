@@ -20,6 +20,8 @@ mod question;
 pub(crate) mod registration;
 pub(crate) mod review;
 pub(crate) mod routes;
+mod subresource;
 pub(crate) mod upkeep;
+pub(crate) mod verdict;
 
 pub(crate) use declared::Webhooks;

@@ -129,7 +129,9 @@ impl Registration {
         }
         let selector =
             |terms: Vec<Value>| if terms.is_empty() { json!({}) } else { json!({"matchExpressions": terms}) };
-        json!({
+        let plural = hook.kind.plural();
+        let resource = hook.subresource.as_ref().map_or_else(|| plural.into(), |name| format!("{plural}/{name}"));
+        let mut webhook = json!({
             "name": format!("{}.{}", hook.name, hook.resource()),
             "admissionReviewVersions": ["v1"],
             "clientConfig": self.client_config(&hook.path(), bundle),
@@ -140,12 +142,20 @@ impl Registration {
             "rules": [{
                 "apiGroups": [hook.kind.group()],
                 "apiVersions": [hook.kind.version()],
-                "resources": [hook.kind.plural()],
+                "resources": [resource],
                 "operations": hook.operations.iter().map(|operation| operation.name()).collect::<BTreeSet<_>>(),
             }],
             "sideEffects": "NoneOnDryRun",
             "timeoutSeconds": hook.timeout.as_secs_f64().ceil() as u64,
-        })
+        });
+        if !hook.conditions.is_empty() {
+            let condition = |(name, expression): &(String, String)| json!({"name": name, "expression": expression});
+            webhook["matchConditions"] = hook.conditions.iter().map(condition).collect();
+        }
+        if hook.reinvoke {
+            webhook["reinvocationPolicy"] = "IfNeeded".into();
+        }
+        webhook
     }
 
     fn client_config(&self, path: &str, bundle: Option<&str>) -> Value {

@@ -1,6 +1,6 @@
-//! What an admission webhook is given, and what it answers.
+//! What an admission webhook is given.
 
-use super::question::Question;
+use super::{question::Question, verdict::Verdict};
 use crate::{
     client::{Client, opaque_debug},
     model::{
@@ -8,11 +8,9 @@ use crate::{
         upstream::api::authentication::v1::UserInfo,
     },
 };
-use base64::{Engine, engine::general_purpose::STANDARD};
 use evenkeel_core::{object::decode::json_fault, write::to_sparse_json};
-use serde::Serialize;
-use serde_json::{Value, json, value::RawValue};
-use std::fmt;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
 
 /// What a request does to its object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,15 +40,17 @@ pub struct Review<K> {
     before: Option<K>,
     raw: Box<RawValue>,
     operation: Operation,
+    subresource: Option<String>,
     user: UserInfo,
     dry_run: bool,
     client: Client,
 }
 
-impl<K: Object> Review<K> {
+impl<K: DeserializeOwned> Review<K> {
     /// The error is the reason to deny the request.
     pub(super) fn new(question: Question, kind: &Kind, client: Client) -> Result<Self, String> {
-        let Question { operation, user_info: user, object, old_object, dry_run, .. } = question;
+        let Question { operation, user_info: user, object, old_object, dry_run, sub_resource: subresource, .. } =
+            question;
         let operations = [Operation::Create, Operation::Update, Operation::Delete];
         let operation = operations.into_iter().find(|known| known.name() == operation);
         let operation = operation.ok_or("this webhook takes only CREATE, UPDATE and DELETE")?;
@@ -58,9 +58,10 @@ impl<K: Object> Review<K> {
         let raw = object.or(old_object).ok_or("the request holds no object")?;
         let object = serde_json::from_str(raw.get()).map_err(|_| {
             let fault = clip(json_fault::<K>(raw.get().as_bytes(), kind), 500);
-            format!("this {kind} does not decode as `{}`: {fault}", type_name::<K>())
+            let part = subresource.as_ref().map(|name| format!("'s {name}")).unwrap_or_default();
+            format!("this {kind}{part} does not decode as `{}`: {fault}", type_name::<K>())
         })?;
-        Ok(Self { object, before, raw, operation, user, dry_run: dry_run.unwrap_or(false), client })
+        Ok(Self { object, before, raw, operation, subresource, user, dry_run: dry_run.unwrap_or(false), client })
     }
 
     /// The new state. For a deletion, the object being deleted.
@@ -103,7 +104,7 @@ impl<K: Object> Review<K> {
     {
         let mut changed = self.object.clone();
         change(&mut changed);
-        Verdict { patch: self.patch(&changed), ..Verdict::allow() }
+        Verdict::edit(self.patch(&changed))
     }
 
     /// The JSON patch from the request's object to `changed`, if they differ.
@@ -120,85 +121,12 @@ impl<K: Object> Review<K> {
     }
 }
 
+impl<K: Object> Review<K> {
+    /// The subresource that is written, such as `status`, for a handler that serves several webhooks. `None` for the
+    /// object itself.
+    pub fn subresource(&self) -> Option<&str> {
+        self.subresource.as_deref()
+    }
+}
+
 opaque_debug!(Review);
-
-/// An admission webhook's answer.
-#[must_use]
-pub struct Verdict {
-    denial: Option<String>,
-    warnings: Vec<String>,
-    patch: Result<Option<Vec<u8>>>,
-}
-
-impl Verdict {
-    /// Lets the request through as it is.
-    pub fn allow() -> Self {
-        Self { denial: None, warnings: Vec::new(), patch: Ok(None) }
-    }
-
-    /// Refuses the request. Its sender sees `reason`.
-    pub fn deny(reason: impl Into<String>) -> Self {
-        Self { denial: Some(reason.into()), ..Self::allow() }
-    }
-
-    /// Adds a warning, which kubectl prints. Control characters become spaces.
-    pub fn warn(mut self, warning: impl Into<String>) -> Self {
-        // The server drops a warning that could not be a header.
-        self.warnings.push(warning.into().replace(char::is_control, " "));
-        self
-    }
-
-    /// Whether it lets the request through: it is no denial, and no [edit](Review::edit) that could not be made.
-    pub fn is_allowed(&self) -> bool {
-        self.denial.is_none() && self.patch.is_ok()
-    }
-
-    /// The reason, if it is a denial.
-    pub fn denial(&self) -> Option<&str> {
-        self.denial.as_deref()
-    }
-
-    /// The warnings, in order and as they are sent.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
-    }
-
-    /// The JSON patch of an edit that changes something.
-    pub(super) fn patch(&self) -> Result<Option<Vec<u8>>> {
-        self.patch.clone()
-    }
-
-    /// The reverse of [`into_response`](Self::into_response).
-    pub(super) fn from_response(response: &Value) -> Self {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        Self {
-            denial: (response["allowed"] != true).then(|| text(&response["status"]["message"])),
-            warnings: response["warnings"].as_array().into_iter().flatten().map(text).collect(),
-            patch: Ok(response["patch"].as_str().and_then(|patch| STANDARD.decode(patch).ok())),
-        }
-    }
-
-    /// The `response` of an AdmissionReview.
-    pub(super) fn into_response(self, uid: &str, may_mutate: bool) -> Result<Value> {
-        let mut response = json!({"uid": uid, "allowed": self.denial.is_none(), "warnings": self.warnings});
-        if let Some(reason) = self.denial {
-            response["status"] = json!({"code": 403, "reason": "Forbidden", "message": reason});
-        }
-        if let Some(patch) = self.patch? {
-            if !may_mutate {
-                return Err(Error::misuse("a validating webhook cannot edit; declare it with `Admission::mutate`"));
-            }
-            (response["patchType"], response["patch"]) = ("JSONPatch".into(), STANDARD.encode(patch).into());
-        }
-        Ok(response)
-    }
-}
-
-impl fmt::Debug for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Verdict")
-            .field("denial", &self.denial)
-            .field("warnings", &self.warnings)
-            .finish_non_exhaustive()
-    }
-}

@@ -6,7 +6,7 @@ use super::{
     declared::Webhooks,
     finalizers::{FinalizerChange, Identity},
     question::Question,
-    review::Verdict,
+    verdict::Verdict,
 };
 use crate::{
     client::Client,
@@ -108,10 +108,11 @@ impl Routes {
             let _share = share;
             let question: Question = parse(body)?;
             subject.get_or_init(|| question.subject());
-            let (hook, uid) = (&routes.webhooks.admissions[at], question.uid.clone());
+            let (hook, uid, details) = (&routes.webhooks.admissions[at], question.uid.clone(), question.details());
             let verdict = over.run_until_cancelled(routes.judge(hook, question)).await;
             let verdict = verdict.ok_or_else(|| failed("it was cancelled"))?.map_err(failed)?;
-            let response = verdict.into_response(&uid, hook.mutating).map_err(|error| failed(error.to_string()))?;
+            let response =
+                verdict.into_response(&uid, details, hook.mutating).map_err(|error| failed(error.to_string()))?;
             Ok(review("admission.k8s.io/v1", "AdmissionReview", response))
         });
         let limit = self.webhooks.admissions[at].timeout;

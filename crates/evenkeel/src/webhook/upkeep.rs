@@ -168,7 +168,7 @@ impl Upkeep {
         if by_url
             && !self.registered
             && let (Some(wanted), Some(present)) = (wanted.pointer(place), changed.pointer_mut(place))
-            && !differences(wanted, present).is_empty()
+            && (!differences(wanted, present).is_empty() || has_leftovers(wanted, present))
         {
             *present = wanted.clone();
         }
@@ -185,6 +185,15 @@ impl Upkeep {
         }
         Ok(())
     }
+}
+
+/// Whether a stored webhook has a setting that is no longer declared, which [`differences`] takes for a default.
+fn has_leftovers(wanted: &Value, present: &Value) -> bool {
+    let settings = |hooks: &Value| -> Vec<_> {
+        let hooks = hooks.as_array().into_iter().flatten();
+        hooks.map(|hook| (hook["matchConditions"].is_array(), hook["reinvocationPolicy"] == "IfNeeded")).collect()
+    };
+    settings(wanted) != settings(present)
 }
 
 /// Every write is conditional, so of replicas that start together one wins, and the others take its authorities.

@@ -157,7 +157,7 @@ impl Exchange<'_> {
             ("delete", "") => (200, self.delete()?),
             ("get" | "update" | "patch", "scale") => (200, self.scale(verb)?.into()),
             ("create", "eviction") => (201, self.evict()?.into()),
-            ("create", "token") => (201, self.issue_token()?.into()),
+            ("create", "token") => (201, self.check_no_webhook_applies().and_then(|()| self.issue_token())?.into()),
             (_, "" | "status" | "finalize" | "scale" | "eviction" | "token") => {
                 return Err(Failure::method_not_allowed().into());
             }

@@ -4,3 +4,4 @@ mod both;
 mod direct;
 mod fixtures;
 mod simulated;
+mod subresources;

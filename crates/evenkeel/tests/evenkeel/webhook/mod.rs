@@ -2,11 +2,13 @@
 
 mod admission;
 mod certificates;
+mod conditions;
 mod conversion;
 mod finalizers;
 mod key_formats;
 mod requests;
 mod slowness;
+mod subresources;
 mod whole_data;
 
 use crate::{

@@ -1,5 +1,6 @@
 //! Which admission webhooks a write goes to, and what their answers do.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -61,14 +62,19 @@ impl Exchange<'_> {
         new: &mut Value,
     ) -> Result<()> {
         let (hooks, old) = (self.hooks(MUTATING), old.unwrap_or(&Value::Null));
-        let mut last_change = 0;
+        let (mut last_change, mut again) = (0, Vec::new());
         for (index, hook) in hooks.iter().enumerate() {
+            // One that is left out now is not asked later, even if an edit brings the object within its selector.
+            if hook["reinvocationPolicy"] == "IfNeeded" && self.shown_as(hook, Write { operation, old, new }).is_some()
+            {
+                again.push((index, hook));
+            }
             if self.mutate_by(hook, operation, old, new)? {
                 last_change = index;
             }
         }
         let mut has_changed = false;
-        for (index, hook) in hooks.iter().enumerate().filter(|(_, hook)| hook["reinvocationPolicy"] == "IfNeeded") {
+        for (index, hook) in again {
             if index < last_change || has_changed {
                 has_changed |= self.mutate_by(hook, operation, old, new)?;
             }
@@ -84,6 +90,17 @@ impl Exchange<'_> {
     ) -> Result<()> {
         let write = Write { operation, old: old.unwrap_or(&Value::Null), new: new.unwrap_or(&Value::Null) };
         self.hooks(VALIDATING).iter().try_for_each(|hook| self.ask(hook, write).map(drop))
+    }
+
+    /// For a creation that the model puts to no webhook.
+    pub(in crate::simulated::api) fn check_no_webhook_applies(&self) -> Result<()> {
+        let write = Write { operation: Operation::Create, old: &Value::Null, new: &self.request.object()? };
+        let hooks = [MUTATING, VALIDATING].map(|resource| self.hooks(resource)).concat();
+        if hooks.iter().any(|hook| self.shown_as(hook, write).is_some()) {
+            let (resource, subresource) = (&self.kind.resource, &self.target.subresource);
+            return Err(Failure::not_modelled(format_args!("a webhook on {resource}/{subresource}")).into());
+        }
+        Ok(())
     }
 
     fn hooks(&self, resource: &str) -> Vec<Value> {
@@ -112,14 +129,19 @@ impl Exchange<'_> {
         object["kind"] == self.kind.name
     }
 
-    /// `None` if the webhook has no say in this write, or failed and may be ignored.
-    fn ask(&mut self, hook: &Value, write: Write) -> Result<Option<Consent>> {
+    /// The version in which the webhook sees this write. `None` if its rules or selectors leave that out.
+    fn shown_as(&self, hook: &Value, write: Write) -> Option<Arc<Kind>> {
         let catalog = self.state.catalog.versions(&self.kind.resource);
         let equivalents = catalog.iter().filter(|_| hook["matchPolicy"] != "Exact" && self.kind.custom.is_some());
         let wants =
             |kind: &Kind| hook["rules"].items().iter().any(|rule| self.rule_matches(rule, kind, write.operation));
         let kind = [self.kind].into_iter().chain(equivalents).find(|kind| wants(kind)).cloned();
-        let Some(kind) = kind.filter(|_| self.selectors_match(hook, write)) else { return Ok(None) };
+        kind.filter(|_| self.selectors_match(hook, write))
+    }
+
+    /// `None` if the webhook has no say in this write, or failed and may be ignored.
+    fn ask(&mut self, hook: &Value, write: Write) -> Result<Option<Consent>> {
+        let Some(kind) = self.shown_as(hook, write) else { return Ok(None) };
         if !hook["matchConditions"].is_void() {
             return Err(Failure::not_modelled("the CEL of a webhook's matchConditions").into());
         }

@@ -28,6 +28,8 @@ pub(super) struct CheckedOperator {
     pub metrics: Vec<Exposition>,
     #[cfg(feature = "servers")]
     pub webhooks: std::sync::Arc<Webhooks>,
+    #[cfg(feature = "servers")]
+    pub checks: std::sync::Arc<super::health::Checks>,
 }
 
 impl CheckedOperator {
@@ -55,6 +57,8 @@ impl CheckedOperator {
                 admissions: operator.admissions.into_iter().collect::<Result<_>>()?,
                 conversions: operator.conversions.into_iter().collect::<Result<_>>()?,
             }),
+            #[cfg(feature = "servers")]
+            checks: operator.checks.validate().map(|()| operator.checks.into())?,
             name,
         };
         checked.check_names().map(|()| checked)

@@ -1,3 +1,5 @@
+#[cfg(feature = "servers")]
+use super::health::{Checks, Probe};
 use super::{handle::Handle, process::Exposition, task::Task};
 #[cfg(feature = "servers")]
 use crate::webhook::{
@@ -38,6 +40,10 @@ pub struct Operator {
     pub(super) admissions: Vec<Result<AnyAdmission>>,
     #[cfg(feature = "servers")]
     pub(super) conversions: Vec<Result<Converter>>,
+    #[cfg(feature = "servers")]
+    pub(super) checks: Checks,
+    #[cfg(feature = "cli")]
+    pub(super) version: Option<&'static str>,
     #[cfg(feature = "cli")]
     pub(super) args: Option<Vec<std::ffi::OsString>>,
 }
@@ -59,6 +65,10 @@ impl Operator {
             admissions: Vec::new(),
             #[cfg(feature = "servers")]
             conversions: Vec::new(),
+            #[cfg(feature = "servers")]
+            checks: Checks::new(),
+            #[cfg(feature = "cli")]
+            version: None,
             #[cfg(feature = "cli")]
             args: None,
         }
@@ -144,12 +154,67 @@ impl Operator {
         self.admissions.push(webhook.declare());
         self
     }
+
+    /// Makes `/readyz` fail while `check` does. A replica that is not ready gets no webhook calls, and holds up a rollout.
+    /// Its controllers go on.
+    ///
+    /// Each probe calls it, on every replica and from the start, unless a call is still under way. It also fails by a
+    /// panic, or by outlasting the [timeout](Self::check_timeout). It has a thread of the runtime's blocking pool, so one
+    /// that blocks holds up nothing else. The probe's answer names the check, and the log gives the cause. `name` is at
+    /// most 63 of a-z, 0-9 and '-'.
+    ///
+    /// ```
+    /// use evenkeel::Operator;
+    ///
+    /// let operator = Operator::new("shop").readiness_check("broker", async |_| {
+    ///     tokio::net::TcpStream::connect("broker:5672").await?;
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn readiness_check<Fut>(
+        mut self,
+        name: impl Into<String>,
+        check: impl Fn(Handle) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.checks.add(Probe::Readiness, name.into(), check);
+        self
+    }
+
+    /// As [`readiness_check`](Self::readiness_check), for `/healthz`. The kubelet restarts a process that keeps failing
+    /// it, so check only what a restart would mend.
+    pub fn liveness_check<Fut>(
+        mut self,
+        name: impl Into<String>,
+        check: impl Fn(Handle) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.checks.add(Probe::Liveness, name.into(), check);
+        self
+    }
+
+    /// Fails and cancels a health check that takes longer than this. At most 60 s, and 3 s by default. The probes in
+    /// the manifests wait long enough for it.
+    pub fn check_timeout(mut self, limit: std::time::Duration) -> Self {
+        self.checks.timeout = limit;
+        self
+    }
 }
 
 #[cfg(feature = "cli")]
 impl Operator {
-    /// What [`main`](Self::main) parses in place of the process's arguments, once the program has taken out its own
-    /// flags. The program's name may come first.
+    /// Adds the flag `--version`, which prints the operator's name and this. It is usually `env!("CARGO_PKG_VERSION")`.
+    pub fn version(mut self, version: &'static str) -> Self {
+        self.version = Some(version);
+        self
+    }
+
+    /// What [`main`](Self::main) and [`main_with`](Self::main_with) parse in place of the process's arguments. The
+    /// program's name may come first.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<std::ffi::OsString>>) -> Self {
         self.args = Some(args.into_iter().map(Into::into).collect());
         self

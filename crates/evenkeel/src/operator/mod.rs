@@ -11,6 +11,8 @@ mod crds;
 pub(crate) mod declare;
 mod exposition;
 pub(crate) mod handle;
+#[cfg(feature = "servers")]
+mod health;
 mod launch;
 mod life;
 #[cfg(feature = "cli")]
@@ -18,6 +20,8 @@ mod manifests;
 pub(crate) mod options;
 #[cfg(feature = "servers")]
 mod page;
+#[cfg(feature = "servers")]
+mod probes;
 mod process;
 #[cfg(feature = "servers")]
 mod servers;

@@ -2,13 +2,16 @@
 
 use super::{
     checked::CheckedOperator,
+    handle::Handle,
+    health::{Checks, Probe},
     options::{Addresses, Options},
     page::Page,
+    probes::Probes,
     process::Process,
-    stage::Stage,
 };
 use crate::{
     cluster::Connection,
+    env,
     model::Result,
     webhook::{
         Webhooks,
@@ -19,14 +22,14 @@ use crate::{
     },
     wire::{
         memory::Membership,
-        response::{Response, respond, text},
-        server::{Request, Server},
+        response::{respond, text},
+        server::Server,
     },
 };
 use evenkeel_core::traffic::Sender;
 use http::StatusCode;
 use serde_json::Value;
-use std::{collections::BTreeSet, future::ready, net::SocketAddr, sync::Arc, time::Duration};
+use std::{future::ready, net::SocketAddr, sync::Arc, time::Duration};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -38,6 +41,7 @@ pub(super) struct Servers {
     metrics: Option<Server>,
     webhook_server: Option<Server>,
     debug: Option<Server>,
+    checks: Arc<Checks>,
     webhooks: Arc<Webhooks>,
     registration: Registration,
     certificate: Arc<Certificate>,
@@ -58,6 +62,9 @@ impl Servers {
         let webhook_address = serving.addresses.webhooks.filter(|_| !webhooks.is_empty());
         if webhook_address.is_none() && !webhooks.is_empty() {
             tracing::warn!("the webhook server is off, so this process does not serve the operator's webhooks");
+        }
+        if serving.addresses.probes.is_none() && !operator.checks.is_empty() && !env::is_simulated() {
+            tracing::warn!("the probes' server is off, so nothing calls the operator's health checks");
         }
         let files = serving.cert_path.as_ref().filter(|_| webhook_address.is_some());
         let files = files.map(|directory| Files::load(directory, &certificate)).transpose()?;
@@ -83,6 +90,7 @@ impl Servers {
             metrics,
             webhook_server,
             debug: bind("debug", serving.addresses.debug)?,
+            checks: operator.checks.clone(),
             webhooks,
             registration,
             certificate,
@@ -103,19 +111,29 @@ impl Servers {
 
     pub fn serve(&mut self, process: &Arc<Process>, page: Option<Page>) -> Result<()> {
         let [(others, close), (probes, close_probes)] = &mut self.running;
+        let probed = Arc::new(Probes {
+            handle: Handle::new(process, process.client.clone()),
+            certificate: self.webhook_server.as_ref().map(|_| self.certificate.clone()),
+            checks: self.checks.clone(),
+            close: close_probes.clone(),
+        });
         if let Some(server) = self.probes.take() {
-            let (probed, certificate) =
-                (process.clone(), self.webhook_server.as_ref().map(|_| self.certificate.clone()));
-            let answer = move |request| ready(probe(&request, &probed, certificate.as_deref()));
+            let probed = probed.clone();
+            let answer = move |request| probed.clone().answer(request);
             let (serve, background) =
                 (server.serve(None, close_probes.clone(), answer), &process.connection.background);
             probes.spawn_on(background.adopt(Sender::Program, serve), background.runtime());
         }
         if let Some(server) = self.webhook_server.take() {
             if let Some(service) = self.registration.service_host() {
-                let (certificate, stop) = (self.certificate.clone(), process.stop.clone());
-                let is_ready = Box::new(move || certificate.is_set() && !stop.is_cancelled());
-                server.join(Membership { service, is_ready });
+                let (certificate, stop, checks) = (self.certificate.clone(), process.stop.clone(), self.checks.clone());
+                let is_ready =
+                    move || certificate.is_set() && !stop.is_cancelled() && checks.last_passed(Probe::Readiness);
+                server.join(Membership { service, is_ready: Box::new(is_ready) });
+                if env::is_simulated() && self.checks.has(Probe::Readiness) {
+                    let probing = close.clone().run_until_cancelled_owned(probed.stand_in_for_the_kubelet());
+                    others.spawn(async { probing.await.unwrap_or_default() });
+                }
             }
             let routes = Routes::new(self.webhooks.clone(), process.client.clone());
             others.spawn(server.serve(Some(self.certificate.acceptor()?), close.clone(), move |request| {
@@ -159,27 +177,5 @@ impl Servers {
             close.cancel();
             while servers.join_next().await.is_some() {}
         }
-    }
-}
-
-/// `certificate` is there if this process serves webhooks.
-fn probe(request: &Request, process: &Process, certificate: Option<&Certificate>) -> Response {
-    let obstacles: BTreeSet<String> = match (request.uri().path(), certificate) {
-        // Whatever cannot recover ends the process, so one that answers is alive.
-        ("/healthz", _) => BTreeSet::new(),
-        ("/readyz", _) if process.stop.is_cancelled() => ["the operator is stopping".into()].into(),
-        // A Service calls only ready Pods, and the caches may be waiting for this very webhook.
-        ("/readyz", Some(certificate)) if certificate.is_set() => BTreeSet::new(),
-        ("/readyz", Some(_)) => ["the webhook server has no certificate yet".into()].into(),
-        ("/readyz", None) => {
-            let (clients, is_starting) = (process.clients(), !matches!(process.progress.stage(), Stage::Started));
-            let unsynced = clients.iter().flat_map(|client| client.0.obstacles()).map(|error| error.to_string());
-            unsynced.chain(is_starting.then(|| "the operator is starting".into())).collect()
-        }
-        _ => return text(StatusCode::NOT_FOUND, "see /healthz and /readyz"),
-    };
-    match obstacles.is_empty() {
-        true => text(StatusCode::OK, "ok"),
-        false => text(StatusCode::SERVICE_UNAVAILABLE, Vec::from_iter(obstacles).join("\n")),
     }
 }

@@ -131,6 +131,25 @@ fn a_service_leads_to_each_running_replica() {
 }
 
 #[test]
+fn a_service_passes_over_a_replica_whose_readiness_check_fails() {
+    simulate(async |cluster| {
+        let (account, user) = (cluster.install_from(operator()).await.unwrap(), user(cluster).await);
+        let (health, is_well) = tokio::sync::watch::channel(true);
+        let checked = operator().readiness_check("well", move |_| {
+            std::future::ready(if *is_well.borrow() { Ok(()) } else { Err("unwell".into()) })
+        });
+        start(checked, account.options().webhook_address(ANY_PORT)).await;
+        user.create(disk("a", 1)).await.unwrap();
+        let read = || user.get::<v2::Disk>(Key::new("default", "a"));
+        health.send_replace(false);
+        let error = eventually("a failed conversion", async || read().await.err()).await;
+        assert_has(error.to_string(), "the Service has no ready endpoint");
+        health.send_replace(true);
+        eventually("a conversion", async || read().await.ok()).await;
+    });
+}
+
+#[test]
 fn a_call_fails_at_its_timeout_and_when_nobody_listens() {
     simulate(async |cluster| {
         let stuck = Admission::validate("stuck", async |_: Review<ConfigMap>| std::future::pending().await);

@@ -1,6 +1,6 @@
 //! The flags of every operator. Their names are part of the API.
 
-use super::duration;
+use super::{duration, own::OwnFlags};
 use crate::{
     model::quantity::whole_amount,
     operator::options::{Addresses, Options},
@@ -21,6 +21,8 @@ use std::{
 /// A Kubernetes operator. Without a command, it runs.
 #[derive(Parser)]
 #[command(args_override_self = true)]
+// A group would take the name `Flags`, which the program's own struct may have.
+#[group(skip)]
 pub(super) struct Flags {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -104,6 +106,7 @@ pub(super) struct Flags {
     debug_host: Vec<String>,
 }
 
+const CRDS: &str = "crds";
 const MANIFESTS: &str = "manifests";
 const SERVERS: &str = "Servers (an address of 0 is off)";
 
@@ -112,6 +115,7 @@ pub(super) enum Command {
     /// Print the CRDs as YAML
     Crds,
     /// Print all that an install needs as YAML. The Deployment gets these flags, and --leader-elect
+    #[group(skip)]
     Manifests {
         /// The container image [default: NAME:latest]
         #[arg(long)]
@@ -176,25 +180,45 @@ impl fmt::Display for Given {
 }
 
 impl Flags {
-    pub fn read(operator: &str, mut args: Vec<OsString>) -> Result<(Self, Options), clap::Error> {
-        let command = Self::command().bin_name(operator).no_binary_name(true);
-        let all: Vec<Arg> = command.get_arguments().cloned().collect();
-        let local = all.iter().filter(|flag| !flag.is_global_set());
-        let mut command = command.mut_subcommand(MANIFESTS, |manifests| manifests.args(local));
+    /// For a command line with none but ours.
+    pub fn read(operator: &str, args: Vec<OsString>) -> Result<(Self, Options), clap::Error> {
+        let (flags, options, _) = Self::read_beside(&OwnFlags::default(), Self::command(), operator, args)?;
+        Ok((flags, options))
+    }
+
+    /// `command` has the program's `own` flags too, whose values are in the matches.
+    pub fn read_beside(
+        own: &OwnFlags,
+        command: clap::Command,
+        operator: &str,
+        mut args: Vec<OsString>,
+    ) -> Result<(Self, Options, ArgMatches), clap::Error> {
+        let mut command = command.bin_name(operator).no_binary_name(true).subcommand_negates_reqs(!own.is_empty());
+        let all: Vec<Arg> = Self::command().get_arguments().cloned().collect();
+        // The program's own flags may decide which CRDs it has.
+        let with_flags: &[&str] = if own.is_empty() { &[MANIFESTS] } else { &[MANIFESTS, CRDS] };
+        for name in with_flags {
+            let local = all.iter().filter(|flag| !flag.is_global_set());
+            command = command.mut_subcommand(name, |subcommand| own.add_to(subcommand.args(local)));
+        }
         // `Operator::args` may have been given the program's name too.
         if args.first().is_some_and(|first| first == operator || std::env::args_os().next().as_ref() == Some(first)) {
             args.remove(0);
         }
         // clap would keep the flags on either side of it apart. The word may be a flag's value too.
         let is_command = |at: &usize| {
-            args[*at] == MANIFESTS
-                && command.clone().try_get_matches_from(&args[..*at]).is_ok_and(|front| front.subcommand().is_none())
+            with_flags.iter().any(|name| args[*at] == *name)
+                && match command.clone().try_get_matches_from(&args[..*at]) {
+                    Ok(front) => front.subcommand().is_none(),
+                    // It may yet follow.
+                    Err(error) => error.kind() == ErrorKind::MissingRequiredArgument,
+                }
         };
         if let Some(at) = (0..args.len()).find(is_command) {
             args[..=at].rotate_right(1);
         }
-        let matches = command.try_get_matches_from_mut(args)?;
-        let settings = matches.subcommand_matches(MANIFESTS).unwrap_or(&matches);
+        let matches = command.try_get_matches_from_mut(args).map_err(|error| own.without_secrets(error))?;
+        let settings = with_flags.iter().find_map(|name| matches.subcommand_matches(name)).unwrap_or(&matches);
         let flags = Self {
             command: Self::from_arg_matches(&matches)?.command,
             given: Given::all(&all, settings),
@@ -202,7 +226,7 @@ impl Flags {
         };
         let options = flags.options();
         options.check().map_err(|error| command.error(ErrorKind::ValueValidation, error))?;
-        Ok((flags, options))
+        Ok((flags, options, settings.clone()))
     }
 
     fn options(&self) -> Options {

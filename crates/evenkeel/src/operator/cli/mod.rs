@@ -2,11 +2,17 @@
 
 mod duration;
 mod flags;
+mod own;
 mod pod;
 
 use super::{checked::CheckedOperator, declare::Operator, manifests, options::Options};
-use crate::model::{Error, Result};
+use crate::{
+    controller::outcome::Failure,
+    model::{Error, Result, panic::contain_async},
+};
+use clap::CommandFactory;
 use flags::{Command, Flags, LogFormat};
+use own::{Carried, NoFlags, OwnFlags};
 use pod::Pod;
 use serde_json::Value;
 use std::{
@@ -22,24 +28,91 @@ impl Operator {
     ///
     /// The status is 0 after a signal, 1 after a failure, and 2 for a wrong call.
     pub fn main(self) -> impl Future<Output = ExitCode> + Send + 'static {
-        main(self)
+        self.main_with(async |operator, _: NoFlags| Ok(operator))
+    }
+
+    /// As [`main`](Self::main), with flags of the program's own: a struct that derives `clap::Args` or `clap::Parser`.
+    /// `build` is given this operator and those flags, and finishes the declarations.
+    ///
+    /// The flags are in `--help`, and may stand anywhere among evenkeel's. `crds` and `manifests` call `build` too, so
+    /// they need each required flag, and `build` should leave connecting to a task or to first use. Its failure ends the
+    /// program with status 1. So does a flag that has the name of one of evenkeel's, a positional one, or a subcommand.
+    ///
+    /// `manifests` carries into the Deployment those that are on its command line. It leaves out, with a warning, a value
+    /// from the environment, and a flag that `hide_env_values` marks as secret.
+    ///
+    /// ```no_run
+    /// use evenkeel::{k8s_openapi::api::core::v1::ConfigMap, prelude::*};
+    ///
+    /// #[derive(clap::Args)]
+    /// struct Flags {
+    ///     /// How many objects are reconciled at once
+    ///     #[arg(long, default_value = "4")]
+    ///     workers: usize,
+    /// }
+    ///
+    /// async fn reconcile(_: Arc<ConfigMap>, _: Context<ConfigMap>) -> Result<Action, Failure> {
+    ///     Ok(Action::done())
+    /// }
+    ///
+    /// async fn build(operator: Operator, flags: Flags) -> Result<Operator, Failure> {
+    ///     Ok(operator.controller(Controller::new("maps", reconcile).workers(flags.workers)))
+    /// }
+    ///
+    /// #[tokio::main]
+    /// async fn main() -> ExitCode {
+    ///     Operator::new("shop").version(env!("CARGO_PKG_VERSION")).main_with(build).await
+    /// }
+    /// ```
+    pub fn main_with<T, Fut>(
+        self,
+        build: impl FnOnce(Operator, T) -> Fut + Send + 'static,
+    ) -> impl Future<Output = ExitCode> + Send + 'static
+    where
+        T: clap::Args + Send + 'static,
+        Fut: Future<Output = Result<Operator, Failure>> + Send + 'static,
+    {
+        main(self, build)
     }
 }
 
-async fn main(mut operator: Operator) -> ExitCode {
+async fn main<T: clap::Args, Fut>(mut operator: Operator, build: impl FnOnce(Operator, T) -> Fut) -> ExitCode
+where
+    Fut: Future<Output = Result<Operator, Failure>>,
+{
     let args = operator.args.take().unwrap_or_else(|| env::args_os().skip(1).collect());
-    let (flags, options) = match Flags::read(&operator.name, args) {
+    let ours = Flags::command().display_name(&operator.name);
+    let (command, own) = match OwnFlags::add::<T>(operator.version.into_iter().fold(ours, clap::Command::version)) {
+        Ok(added) => added,
+        Err(error) => return status(Err(error)),
+    };
+    let parsed = Flags::read_beside(&own, command, &operator.name, args)
+        .and_then(|(flags, options, matches)| Ok((flags, options, T::from_arg_matches(&matches)?, matches)));
+    let (flags, options, values, matches) = match parsed {
         Ok(parsed) => parsed,
         Err(error) => return usage(&error),
     };
     start_logging(flags.log_format);
-    let result = match &flags.command {
-        None => run(operator, options).await,
-        Some(command) => match objects(operator, command, &flags) {
-            Ok(objects) => objects.and_then(|objects| print(&objects)),
-            Err(error) => return usage(&error),
-        },
+    let operator = async move {
+        let fault = match contain_async(async move { build(operator, values).await }).await {
+            Ok(Ok(operator)) => return Ok(operator),
+            Ok(Err(failure)) => failure.to_string(),
+            Err(panic) => format!("it panicked: {panic}"),
+        };
+        Err(Error::config(format!("cannot build the operator from its flags: {fault}")))
     };
+    let Some(command) = &flags.command else { return status(run(operator, options).await) };
+    let operator = match operator.await {
+        Ok(operator) => operator,
+        Err(error) => return status(Err(error)),
+    };
+    match own.carry(&matches).and_then(|own| objects(operator, command, &flags, own)) {
+        Ok(objects) => status(objects.and_then(|objects| print(&objects))),
+        Err(error) => usage(&error),
+    }
+}
+
+fn status(result: Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     // No log filter may hide why the process ends.
     if tracing::enabled!(tracing::Level::ERROR) {
@@ -57,9 +130,14 @@ fn usage(error: &clap::Error) -> ExitCode {
 }
 
 /// What a command prints. The outer error is the caller's fault, and the inner one the program's.
-fn objects(operator: Operator, command: &Command, flags: &Flags) -> Result<Result<Vec<Value>>, clap::Error> {
+fn objects(
+    operator: Operator,
+    command: &Command,
+    flags: &Flags,
+    own: Carried,
+) -> Result<Result<Vec<Value>>, clap::Error> {
     let has_webhooks = !operator.admissions.is_empty() || !operator.conversions.is_empty();
-    let pod = Pod::new(&operator.name, &flags.given, has_webhooks)?;
+    let pod = Pod::new(&operator.name, &flags.given, own, has_webhooks)?;
     let checked = CheckedOperator::new(operator, &pod.options);
     let Command::Manifests { image } = command else {
         return Ok(checked.map(|checked| manifests::crds(&checked, &pod.options)));
@@ -76,13 +154,13 @@ fn objects(operator: Operator, command: &Command, flags: &Flags) -> Result<Resul
 pub fn default_manifests(operator: Operator) -> Result<Vec<Value>> {
     let misuse = |error: clap::Error| Error::misuse(error.to_string());
     let (flags, _) = Flags::read(&operator.name, Vec::new()).map_err(misuse)?;
-    objects(operator, &Command::Manifests { image: None }, &flags).map_err(misuse)?
+    objects(operator, &Command::Manifests { image: None }, &flags, Carried::default()).map_err(misuse)?
 }
 
-async fn run(operator: Operator, options: Options) -> Result<()> {
+async fn run(operator: impl Future<Output = Result<Operator>>, options: Options) -> Result<()> {
     let mut signals = Signals::new().map_err(|error| Error::config(format!("cannot handle signals: {error}")))?;
     let handle = tokio::select! {
-        handle = operator.start(options) => handle?,
+        handle = async { operator.await?.start(options).await } => handle?,
         () = signals.next() => return Ok(()),
     };
     tokio::select! {

@@ -2,7 +2,10 @@
 //!
 //! Every flag is handed on unless something here speaks against it, so a new one cannot be forgotten.
 
-use super::flags::{Flags, Given, address};
+use super::{
+    flags::{Flags, Given, address},
+    own::Carried,
+};
 use crate::operator::options::{Addresses, Options};
 use std::net::{IpAddr, SocketAddr};
 
@@ -15,7 +18,7 @@ pub(super) struct Pod {
 }
 
 impl Pod {
-    pub fn new(operator: &str, given: &[Given], has_webhooks: bool) -> Result<Self, clap::Error> {
+    pub fn new(operator: &str, given: &[Given], own: Carried, has_webhooks: bool) -> Result<Self, clap::Error> {
         let (mut args, mut notes, mut home) = (Vec::new(), Vec::new(), None);
         if given.iter().all(|flag| flag.name != "leader-elect") {
             args.push("--leader-elect".to_owned());
@@ -33,6 +36,8 @@ impl Pod {
         if !has_webhooks {
             options.serving.addresses.webhooks = None;
         }
+        args.extend(own.args);
+        notes.extend(own.notes);
         Ok(Self { args, options, notes })
     }
 

@@ -1,7 +1,11 @@
 //! The Deployment. Its Pod meets the restricted Pod Security level.
 
 use super::install::Install;
-use crate::operator::options::{Addresses, Options};
+use crate::operator::{
+    health::Probe,
+    options::{Addresses, Options},
+    probes::READINESS_PERIOD,
+};
 use serde_json::{Value, json};
 use std::{net::SocketAddr, time::Duration};
 
@@ -9,6 +13,11 @@ use std::{net::SocketAddr, time::Duration};
 const PAUSE: Duration = Duration::from_secs(5);
 /// For the servers to close, and the process to end.
 const EXIT: Duration = Duration::from_secs(5);
+/// How long the kubelet waits for a probe, at the least.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// For the answer to arrive once a check has timed out, so that the probe can name it.
+const ANSWER: Duration = Duration::from_secs(2);
+const LIVENESS_PERIOD: Duration = Duration::from_secs(20);
 /// Kubernetes' default, after which it calls a rollout failed.
 const PROGRESS_DEADLINE: i32 = 600;
 /// A process without capabilities can bind no lower one, unless its Pod says so.
@@ -70,9 +79,13 @@ fn container(install: &Install<'_>, image: &str, args: &[String]) -> Value {
         "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
     });
     if install.options.serving.addresses.probes.is_some() {
-        let probe = |path: &str, period: u32| json!({"httpGet": {"path": path, "port": "probes"}, "periodSeconds": period, "timeoutSeconds": 5});
-        container["livenessProbe"] = probe("/healthz", 20);
-        container["readinessProbe"] = probe("/readyz", 5);
+        let checks = &install.operator.checks;
+        let probe = |probe, path: &str, period| {
+            let timeout = if checks.has(probe) { PROBE_TIMEOUT.max(checks.timeout + ANSWER) } else { PROBE_TIMEOUT };
+            json!({"httpGet": {"path": path, "port": "probes"}, "periodSeconds": seconds(period), "timeoutSeconds": seconds(timeout)})
+        };
+        container["livenessProbe"] = probe(Probe::Liveness, "/healthz", LIVENESS_PERIOD);
+        container["readinessProbe"] = probe(Probe::Readiness, "/readyz", READINESS_PERIOD);
     }
     if !install.operator.webhooks.is_empty() {
         container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": PAUSE.as_secs()}}});

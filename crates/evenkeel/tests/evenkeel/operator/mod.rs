@@ -3,9 +3,11 @@
 mod election;
 mod exposition;
 mod hand_over;
+mod health;
 mod life;
 mod manifests;
 mod metrics;
+mod own_flags;
 mod page;
 mod replica;
 

@@ -8,10 +8,7 @@ use super::{
 use crate::{
     env::sleep,
     webhook::certificate::Certificate,
-    wire::{
-        response::{Response, text},
-        server::Request,
-    },
+    wire::response::{Response, text},
 };
 use http::StatusCode;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -29,15 +26,14 @@ pub(super) struct Probes {
 }
 
 impl Probes {
-    pub async fn answer(self: Arc<Self>, request: Request) -> Response {
-        let (probe, obstacles) = match request.uri().path() {
+    pub async fn answer(&self, probe: Probe) -> Response {
+        let obstacles = match probe {
             // Whatever of evenkeel's cannot recover ends the process, so one that answers is alive.
-            "/healthz" => (Probe::Liveness, BTreeSet::new()),
-            "/readyz" if self.handle.process.stop.is_cancelled() => {
+            Probe::Liveness => BTreeSet::new(),
+            Probe::Readiness if self.handle.process.stop.is_cancelled() => {
                 return text(StatusCode::SERVICE_UNAVAILABLE, "the operator is stopping");
             }
-            "/readyz" => (Probe::Readiness, self.obstacles()),
-            _ => return text(StatusCode::NOT_FOUND, "see /healthz and /readyz"),
+            Probe::Readiness => self.obstacles(),
         };
         let findings = self.checks.ask(probe, &self.handle, &self.close).await;
         let (status, first) = match obstacles.is_empty() && findings.iter().all(|finding| finding.passed) {

@@ -22,8 +22,8 @@ use crate::{
     },
     wire::{
         memory::Membership,
-        response::{respond, text},
-        server::Server,
+        response::{Response, respond, text},
+        server::{Request, Server},
     },
 };
 use evenkeel_core::traffic::Sender;
@@ -119,7 +119,7 @@ impl Servers {
         });
         if let Some(server) = self.probes.take() {
             let probed = probed.clone();
-            let answer = move |request| probed.clone().answer(request);
+            let answer = move |request| probe(request, probed.clone());
             let (serve, background) =
                 (server.serve(None, close_probes.clone(), answer), &process.connection.background);
             probes.spawn_on(background.adopt(Sender::Program, serve), background.runtime());
@@ -177,5 +177,13 @@ impl Servers {
             close.cancel();
             while servers.join_next().await.is_some() {}
         }
+    }
+}
+
+async fn probe(request: Request, probes: Arc<Probes>) -> Response {
+    match request.uri().path() {
+        "/healthz" => probes.answer(Probe::Liveness).await,
+        "/readyz" => probes.answer(Probe::Readiness).await,
+        _ => text(StatusCode::NOT_FOUND, "see /healthz and /readyz"),
     }
 }

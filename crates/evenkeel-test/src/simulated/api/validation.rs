@@ -55,6 +55,13 @@ fn change(old: &Value, new: &Value, causes: &mut Vec<Cause>) {
 
 /// Those that an operator's children meet most often.
 fn immutable_fields(kind: &Kind, old: &Value, new: &Value, causes: &mut Vec<Cause>) {
+    let claims = ["spec", "volumeClaimTemplates"];
+    if kind.resource == "statefulsets.apps" && old.at(&claims) != new.at(&claims) {
+        let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', \
+            'updateStrategy', 'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are \
+            forbidden";
+        causes.push(Cause::forbidden("spec", why));
+    }
     let paths: &[&[&str]] = match (kind.resource.as_str(), old["immutable"] == true) {
         ("configmaps", true) => &[&["immutable"], &["data"], &["binaryData"]],
         ("secrets", true) => &[&["type"], &["immutable"], &["data"]],

@@ -15,6 +15,7 @@ pages! {
     migrating: "docs/migrating.md",
     operating: "docs/operating.md",
     performance: "docs/performance.md",
+    recipes: "docs/recipes.md",
     testing: "docs/testing.md",
     webhooks: "docs/webhooks.md",
 }

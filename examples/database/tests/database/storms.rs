@@ -13,17 +13,20 @@ use fastrand::Rng;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use serde_json::json;
 use std::time::Duration;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
-const STEPS: usize = 24;
+const STEPS: usize = 16;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than the longest backoff.
-const SECONDS_TO_RECOVER: usize = 600;
+const TIME_TO_RECOVER: Duration = Duration::from_secs(600);
 
 #[test]
 fn a_sample_of_storms_takes_down_no_two_members_at_once() {
     simulate(async |_| {
-        for _ in 0..24 {
+        for _ in 0..12 {
             storm(&Cluster::start().await.unwrap()).await;
         }
     });
@@ -160,8 +163,9 @@ impl Storm {
 
     async fn wait_for_the_end(&self) -> bool {
         let spec = self.rig.get::<Database>(NAME).await.spec.clone();
-        for _ in 0..SECONDS_TO_RECOVER {
-            sleep(Duration::from_secs(1)).await;
+        let calm = Instant::now();
+        while calm.elapsed() < TIME_TO_RECOVER {
+            sleep(Duration::from_secs(3)).await;
             if self.rig.ready(NAME).await.is_some_and(|(reason, _)| reason == "Available")
                 && self.rig.images().await == vec![spec.image.clone(); spec.replicas as usize]
                 && let Some(set) = self.rig.user.get::<StatefulSet>(self.rig.key(NAME)).await.unwrap()

@@ -27,6 +27,10 @@ impl Kubelet {
         Self { slowest, random: fastrand::Rng::with_seed(seed), due: BTreeMap::new() }
     }
 
+    pub fn next_due(&self) -> Option<Instant> {
+        self.due.values().copied().filter(|due| *due > Instant::now()).min()
+    }
+
     pub async fn pass(&mut self, client: &Client) -> Outcome {
         for pod in client.list::<Pod>().await?.iter().filter(|pod| !is_up(pod)) {
             let later = || Instant::now() + self.slowest.mul_f64(self.random.f64());

@@ -9,9 +9,14 @@ pub use kubelet::BROKEN_IMAGE;
 
 use evenkeel::{Client, Watch};
 use evenkeel_test::Cluster;
+use futures_util::{StreamExt, stream::select};
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod, policy::v1::PodDisruptionBudget};
 use std::{sync::Arc, time::Duration};
-use tokio::{sync::watch, task::JoinHandle};
+use tokio::{
+    sync::watch,
+    task::JoinHandle,
+    time::{Instant, timeout_at},
+};
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
@@ -32,13 +37,17 @@ impl StandIn {
         let client = client.connect().await.unwrap();
         let (budget, wanted) = watch::channel(Budget::Open);
         let (mut kubelet, mut budgets) = (kubelet::Kubelet::new(slowest, seed), budgets::Budgets::default());
+        let workloads = select(client.changes::<StatefulSet>().map(drop), client.changes::<Pod>().map(drop));
+        let mut changes =
+            select(workloads, client.changes::<PodDisruptionBudget>().map(drop)).ready_chunks(100).boxed();
         let task = tokio::spawn(async move {
             loop {
                 let budget = *wanted.borrow();
                 report(sets::pass(&client).await);
                 report(kubelet.pass(&client).await);
                 report(budgets.pass(&client, budget).await);
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                let latest = Instant::now() + Duration::from_secs(1);
+                let _ = timeout_at(kubelet.next_due().map_or(latest, |due| due.min(latest)), changes.next()).await;
             }
         });
         Self { budget, task }

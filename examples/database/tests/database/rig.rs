@@ -6,7 +6,7 @@ use crate::{
     stand_in::{StandIn, image, is_up, ordinal},
 };
 use database::{Archive, Backup, Database, LABEL, ROLE};
-use evenkeel::{Client, Handle, Key, Object, Operator, Options, Patch};
+use evenkeel::{Client, Handle, Key, Object, Operator, Options, Patch, Watch};
 use evenkeel_test::{Cluster, Identity, Match, Proxy, eventually};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::ResourceExt;
@@ -57,7 +57,9 @@ impl Rig {
     /// With an operator, and three members that are ready.
     pub async fn running(cluster: &Cluster, account: &Identity) -> (Self, Handle) {
         let rig = Self::new(cluster, account).await;
-        let operator = operator(Shelf::default()).start(rig.options()).await.unwrap();
+        // Equal watches share a cache, so the handle's client shows the Pods as the controller sees them.
+        let pods = Watch::<Pod>::new().labels(LABEL);
+        let operator = operator(Shelf::default()).cache(pods).start(rig.options()).await.unwrap();
         rig.create(NAME).await;
         (rig, operator)
     }

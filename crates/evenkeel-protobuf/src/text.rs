@@ -18,7 +18,11 @@ pub(crate) fn time(seconds: i64, micros: Option<u32>) -> String {
     let (year, month, day) = date(seconds.div_euclid(86_400));
     let clock = seconds.rem_euclid(86_400);
     let mut out = String::with_capacity(27);
-    let pair = |out: &mut String, value: i64| out.extend([value / 10, value % 10].map(|d| char::from(b'0' + d as u8)));
+    let pair = |out: &mut String, value: i64| {
+        let value = value as u8 % 100;
+        out.push(char::from(b'0' + value / 10));
+        out.push(char::from(b'0' + value % 10));
+    };
     if (0..10_000).contains(&year) {
         pair(&mut out, year / 100);
         pair(&mut out, year % 100);

@@ -139,6 +139,12 @@ impl<'de> de::Deserializer<'de> for Value<'de> {
 
     #[inline]
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        // Most of an object is plain strings, which need no detour through a `Cow`.
+        if let Self::Str(bytes) = self
+            && let Ok(text) = str::from_utf8(bytes)
+        {
+            return visitor.visit_borrowed_str(text);
+        }
         match self.text(&visitor)? {
             Cow::Borrowed(text) => visitor.visit_borrowed_str(text),
             Cow::Owned(text) => visitor.visit_string(text),

@@ -2,10 +2,9 @@
 
 use std::{
     any::Any,
-    future::poll_fn,
     panic::{AssertUnwindSafe, catch_unwind},
-    pin::pin,
-    task::Poll,
+    pin::Pin,
+    task::{Context, Poll},
 };
 
 /// Calls `function`. The error is its panic's message.
@@ -14,13 +13,27 @@ pub fn contain<T>(function: impl FnOnce() -> T) -> Result<T, String> {
 }
 
 /// Awaits `future`. The error is its panic's message.
-pub async fn contain_async<T>(future: impl Future<Output = T>) -> Result<T, String> {
-    let mut future = pin!(future);
-    poll_fn(|cx| match contain(|| future.as_mut().poll(cx)) {
-        Ok(poll) => poll.map(Ok),
-        Err(panic) => Poll::Ready(Err(panic)),
-    })
-    .await
+pub fn contain_async<F: Future>(future: F) -> Contained<F> {
+    Contained { future }
+}
+
+pin_project_lite::pin_project! {
+    /// An `async fn` would have room for the future twice, and every watch and run holds one.
+    pub struct Contained<F> {
+        #[pin]
+        future: F,
+    }
+}
+
+impl<F: Future> Future for Contained<F> {
+    type Output = Result<F::Output, String>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match contain(|| self.project().future.poll(cx)) {
+            Ok(poll) => poll.map(Ok),
+            Err(panic) => Poll::Ready(Err(panic)),
+        }
+    }
 }
 
 pub fn message(payload: Box<dyn Any + Send>) -> String {

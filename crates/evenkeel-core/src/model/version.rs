@@ -34,6 +34,11 @@ impl Version {
         Self(number.try_into().map_or_else(|_| Repr::Large(Arc::new(number)), Repr::Number))
     }
 
+    /// `false` if either has no place in the order.
+    pub(crate) fn has_reached(&self, wanted: &Self) -> bool {
+        self.number().zip(wanted.number()).is_some_and(|(version, wanted)| version >= wanted)
+    }
+
     /// Its place in the order of its resource's versions, if it has one.
     #[doc(hidden)]
     pub fn number(&self) -> Option<u128> {

@@ -79,7 +79,7 @@ impl Pager {
             self.keeps_to_pages = true;
             let whole = pages.page(Ask::Whole).await?;
             // Another server may have answered, whose cache lags.
-            page = if has_reached(&whole.version, &page.version) { whole } else { pages.page(Ask::First).await? };
+            page = if whole.version.has_reached(&page.version) { whole } else { pages.page(Ask::First).await? };
         }
         list_rest(pages, page).await.inspect(|_| self.keeps_to_pages = false)
     }
@@ -105,11 +105,7 @@ fn is_better_whole(first: &Page) -> bool {
 /// On an etcd that cannot report its progress, the cache of a quiet kind stays behind for good.
 async fn can_give_whole(pages: &mut impl Pages, wanted: &Version) -> bool {
     pages.release().await.is_ok_and(|release| streams_lists(&release))
-        && pages.cached_version().await.is_ok_and(|cached| has_reached(&cached, wanted))
-}
-
-fn has_reached(version: &Version, wanted: &Version) -> bool {
-    version.number().zip(wanted.number()).is_some_and(|(version, wanted)| version >= wanted)
+        && pages.cached_version().await.is_ok_and(|cached| cached.has_reached(wanted))
 }
 
 fn streams_lists(release: &[u8]) -> bool {

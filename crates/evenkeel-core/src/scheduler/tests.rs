@@ -252,3 +252,20 @@ fn an_edited_primary_goes_before_those_that_a_busy_object_woke_which_still_get_t
     }
     assert_eq!((order[0].as_str(), order.iter().filter(|name| *name != "1500").count()), ("1500", 100));
 }
+
+#[test]
+fn no_later_wake_up_overtakes_an_edited_primary() {
+    for earlier_runs in 0..4 {
+        let (mut scheduler, now) = started(["edited", "woken"]);
+        let next = |scheduler: &mut Scheduler| run(scheduler, Ending::Done, &Report::default(), now).map(|it| it.key);
+        while next(&mut scheduler).is_some() {}
+        for _ in 0..earlier_runs {
+            scheduler.wake(&"woken".into(), Cause::Stream, now);
+            next(&mut scheduler);
+        }
+        let state = |version| Some(Sample::new("edited", 1, version).record());
+        scheduler.changed(&news(rules().primaries, state(1), state(2)), Opinion::default(), now);
+        scheduler.wake(&"woken".into(), Cause::Stream, now);
+        assert_eq!(next(&mut scheduler), Some("edited".into()));
+    }
+}

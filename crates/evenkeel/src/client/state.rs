@@ -9,7 +9,10 @@ use crate::{
 use evenkeel_core::{election::Fence, reflector::Mirror};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
 pub(crate) struct ClientState {
     pub connection: Arc<Connection>,
@@ -86,24 +89,28 @@ impl ClientState {
     /// Waits until every watch is established. For an optional kind, a failed attempt will do.
     pub async fn synced(&self) -> Result<()> {
         self.start();
-        let waits = self.caches.iter().flat_map(|used| {
-            used.cache.feeds(None).zip(&used.relists).map(|(feed, relist)| {
-                self.wait_for(used, feed, |Mirror { health, .. }| {
+        // One after the other, since a thousand waits at once would each take room.
+        let deadline = env::now() + self.connection.sync_timeout;
+        for used in &self.caches {
+            for (feed, relist) in used.cache.feeds(None).zip(&used.relists) {
+                let is_settled = |Mirror { health, .. }: &Mirror| {
                     (health.established && health.relists.met >= *relist)
                         || (used.watch.optional && health.error.is_some())
-                })
-            })
-        });
-        join_all(waits).await.into_iter().collect()
+                };
+                self.wait_for(used, feed, deadline, is_settled).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Brings every cache up to what the cluster holds now.
     pub async fn resync(&self) -> Result<()> {
         self.start();
+        let deadline = env::now() + self.connection.sync_timeout;
         let waits = self.caches.iter().flat_map(|used| {
             used.cache.feeds(None).map(move |feed| {
                 let wanted = feed.update(|mirror| mirror.health.request_relist());
-                self.wait_for(used, feed, move |Mirror { health, .. }| {
+                self.wait_for(used, feed, deadline, move |Mirror { health, .. }| {
                     health.relists.met >= wanted || (used.watch.optional && health.has_tried_relist(wanted))
                 })
             })
@@ -111,9 +118,15 @@ impl ClientState {
         join_all(waits).await.into_iter().collect()
     }
 
-    async fn wait_for(&self, used: &CacheUse, feed: &Feed, holds: impl Fn(&Mirror) -> bool) -> Result<()> {
+    async fn wait_for(
+        &self,
+        used: &CacheUse,
+        feed: &Feed,
+        deadline: Instant,
+        holds: impl Fn(&Mirror) -> bool,
+    ) -> Result<()> {
         let limit = self.connection.sync_timeout;
-        if feed.wait_until(limit, holds).await {
+        if feed.wait_until(deadline.saturating_duration_since(env::now()), holds).await {
             return Ok(());
         }
         Err(feed

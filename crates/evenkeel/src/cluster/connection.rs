@@ -122,6 +122,7 @@ impl Connection {
             find(known, &spec).unwrap_or_else(|| {
                 let feed = Feed::new(spec.clone(), self.transport.clone(), self.hot.clone());
                 let feed = Arc::new(SharedFeed::new(feed));
+                known.reserve_exact(1);
                 known.push((spec, Arc::downgrade(&feed)));
                 feed
             })

@@ -56,7 +56,7 @@ impl Driver {
     }
 
     fn pass_on_notices(&mut self) {
-        for notice in self.reflector.notices.drain(..) {
+        for notice in std::mem::take(&mut self.reflector.notices) {
             self.feed.transport.telemetry.emit(Happening::FeedNotice { feed: &self.feed.spec, notice: &notice });
         }
     }

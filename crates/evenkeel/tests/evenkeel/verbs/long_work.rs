@@ -9,7 +9,7 @@ type End = oneshot::Sender<Result<u8, Failure>>;
 
 /// Asks for work that lasts until it is ended. The sender is closed once the work has been dropped, or if it never began.
 fn ask(run: &Turn, id: &str) -> (String, End) {
-    let (end, ended) = oneshot::channel();
+    let (end, ended): (End, _) = oneshot::channel();
     let progress = match run.background("backup", id, || async { ended.await? }) {
         Progress::Done(Ok(result)) => result.to_string(),
         Progress::Done(Err(failure)) => failure.to_string(),

@@ -5,7 +5,7 @@ use crate::imports::{Crate, Segments};
 use anyhow::Result;
 use std::{collections::BTreeSet, path::Path};
 
-const CORE: [&str; 11] = [
+const CORE: [&str; 12] = [
     "model",
     "object",
     "store",
@@ -14,6 +14,7 @@ const CORE: [&str; 11] = [
     "write",
     "tracker",
     "scheduler",
+    "long_work",
     "recorder",
     "election",
     "traffic",

@@ -5,6 +5,7 @@ mod clock;
 mod immutable;
 mod joined_watches;
 mod long_work;
+mod meetings;
 mod pause;
 mod rights;
 mod subresources;

@@ -13,7 +13,7 @@ use evenkeel::{
 const PODS: &str = "pods";
 
 impl Rig {
-    async fn other_runs_pod(&self, name: &str, node: Option<&str>) -> Arc<Pod> {
+    pub(super) async fn other_runs_pod(&self, name: &str, node: Option<&str>) -> Arc<Pod> {
         let spec = json!({"nodeName": node, "containers": [{"name": "db", "image": "db"}]});
         let mut pod: Pod = typed(json!({"metadata": self.meta(name), "spec": spec}));
         pod.labels_mut().insert("app".into(), "db".into());

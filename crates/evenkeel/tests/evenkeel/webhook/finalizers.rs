@@ -1,10 +1,16 @@
 //! A webhook's rule does not trap the objects that are older than it.
 
 use super::{gatekeeper, options, start};
-use crate::support::{Rig, Widget};
+use crate::{
+    controller::puppet::Puppet,
+    support::{Rig, Widget},
+};
 use evenkeel::{
-    Admission, Client, Patch, Review, Verdict,
-    k8s_openapi::{api::rbac::v1::PolicyRule, apimachinery::pkg::apis::meta::v1::ObjectMeta},
+    Access, Admission, Client, Patch, Review, Verdict,
+    k8s_openapi::{
+        api::{core::v1::ConfigMap, rbac::v1::PolicyRule},
+        apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    },
     kube::Resource,
     prelude::*,
 };
@@ -126,4 +132,14 @@ async fn a_stored_object_on_which_the_type_panics_can_be_mended() {
     let touchy = Admission::validate("touchy", async |_: Review<Touchy>| Ok(Verdict::allow()));
     start(&rig, gatekeeper(&rig).admission(touchy), options(&rig)).await;
     patch(&rig, &rig.other, "old", json!({"spec": {"note": "good"}})).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_operator_holds_an_object_that_its_own_rule_denies_for_its_children_by_label() {
+    let (rig, elsewhere) = (Rig::shared().await, Rig::shared().await);
+    let (controller, mut puppet) = Puppet::new("puppet");
+    let controller = controller.uses(Access::<ConfigMap>::own().by_label().namespaces([&elsewhere.namespace]));
+    let _operator = start(&rig, gatekeeper(&rig).admission(forbid()).controller(controller), options(&rig)).await;
+    create_held(&rig, "old", &[]).await;
+    puppet.next("old").await.own(elsewhere.config_map("copy", "1")).await.unwrap();
 }

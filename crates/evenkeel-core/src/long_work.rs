@@ -11,7 +11,8 @@ pub struct Roster<H, T, E> {
 }
 
 pub struct Entry<H, T, E> {
-    id: String,
+    /// `None` once it is no longer wanted. It stays, so that a successor can wait for its end.
+    id: Option<String>,
     /// Tells this start from any other under its name.
     serial: u64,
     /// In a row, under this id.
@@ -50,7 +51,7 @@ impl<H, T: Clone, E> Roster<H, T, E> {
     /// `hold` is called only for a start.
     pub fn ask(&mut self, uid: &str, name: &str, id: String, hold: impl FnOnce() -> H) -> Answer<H, T, E> {
         let (named, mut failures) = (self.entries.entry(uid.into()).or_default(), 0);
-        if let Some(entry) = named.get_mut(name).filter(|entry| entry.id == id) {
+        if let Some(entry) = named.get_mut(name).filter(|entry| entry.id.as_ref() == Some(&id)) {
             match &entry.state {
                 State::Running(_) => return Answer::Running,
                 State::Succeeded(result) => return Answer::Succeeded(result.clone()),
@@ -61,7 +62,7 @@ impl<H, T: Clone, E> Roster<H, T, E> {
             }
         }
         self.starts += 1;
-        let entry = Entry { id, serial: self.starts, failures, state: State::Running(hold()) };
+        let entry = Entry { id: Some(id), serial: self.starts, failures, state: State::Running(hold()) };
         Answer::Start { serial: self.starts, failures, replaces: named.insert(name.into(), entry) }
     }
 
@@ -74,13 +75,16 @@ impl<H, T: Clone, E> Roster<H, T, E> {
         end: State<H, T, E>,
     ) -> Result<State<H, T, E>, State<H, T, E>> {
         let entry = self.entries.get_mut(uid).and_then(|named| named.get_mut(name));
-        let Some(entry) = entry.filter(|entry| entry.serial == serial) else { return Err(end) };
+        let Some(entry) = entry.filter(|entry| entry.serial == serial && entry.id.is_some()) else { return Err(end) };
         entry.failures = entry.failures.saturating_add(matches!(end, State::Failed(_)).into());
         Ok(std::mem::replace(&mut entry.state, end))
     }
 
-    pub fn remove(&mut self, uid: &str, name: &str) -> Option<Entry<H, T, E>> {
-        self.entries.get_mut(uid)?.remove(name)
+    /// Gives its state, for the caller to cancel or to empty.
+    pub fn give_up(&mut self, uid: &str, name: &str) -> Option<&mut State<H, T, E>> {
+        let entry = self.entries.get_mut(uid)?.get_mut(name)?;
+        entry.id = None;
+        Some(&mut entry.state)
     }
 
     /// Its primary has gone.
@@ -114,5 +118,7 @@ mod tests {
         assert!(roster.ended("uid", "backup", 2, State::Succeeded(2)).is_err());
         assert!(roster.ended("uid", "backup", 3, State::Succeeded(3)).is_ok());
         assert_eq!([ask(roster, "b"), ask(roster, "b")], ["3", "3"]);
+        assert!(roster.give_up("uid", "backup").is_some());
+        assert!(matches!(roster.ask("uid", "backup", "b".into(), || ()), Answer::Start { replaces: Some(_), .. }));
     }
 }

@@ -57,6 +57,13 @@ impl CacheSpec {
         self.of_any(self.alternatives.iter().map(limit).collect())
     }
 
+    /// Its selectors, for a read beyond its namespaces.
+    pub fn in_any_namespace(&self) -> Self {
+        let mut spec = self.in_namespace(None);
+        spec.alternatives.iter_mut().for_each(|it| it.namespaces = None);
+        spec
+    }
+
     /// Sorted by namespace, with those for all other namespaces first.
     pub(super) fn feeds_of_alternatives(&self) -> Vec<Self> {
         let named = self.alternatives.iter().flat_map(|it| it.namespaces.as_deref()).flatten();

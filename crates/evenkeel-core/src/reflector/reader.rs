@@ -131,6 +131,23 @@ impl<S: Source> Reader<'_, S> {
         Ok(LiveList { records, is_passed })
     }
 
+    /// Takes in a list that was made without the mirror's selectors, so that no later read goes back behind it.
+    pub async fn take_in_wider_list(&self, mark: &Mark, query: &Query, listed: &Listed) {
+        let spec = self.0.spec();
+        for batch in listed.records.chunks(256) {
+            self.0.change(None, |mirror| {
+                for record in batch.iter().filter(|it| spec.covers(it.key.namespace()) && spec.fields.admit(&it.key)) {
+                    // What it neither shows nor would show is no news.
+                    if record.is_admitted_by(spec) || mirror.store.get(&record.key).is_some() {
+                        mirror.take_in(mark, &spec.kind, record, Origin::Past);
+                    }
+                }
+            });
+        }
+        let selected = self.0.select(query).await;
+        self.0.change(None, |mirror| mirror.doubt_unlisted(&listed.records, &selected, &listed.version));
+    }
+
     /// Lists from the server before the mirror has loaded.
     pub async fn list_ahead(
         &self,

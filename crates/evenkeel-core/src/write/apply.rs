@@ -190,7 +190,7 @@ impl<H: Host> Writer<'_, H> {
         self.host.notes(&self.key, |notes| notes.get(self.slot()).cloned()).flatten()
     }
 
-    fn remember(&self, intent: &Intent, record: &Record, stored: &Value, restores: u64, owned: Option<u64>) {
+    pub(super) fn remember(&self, intent: &Intent, record: &Record, stored: &Value, restores: u64, owned: Option<u64>) {
         let may_rebuild = self.has_metadata_cache() && self.options.wants_body;
         let additions = may_rebuild.then(|| Additions::between(&intent.object, stored)).flatten();
         let (intent, version) = (digest(&intent.object), record.version.clone());

@@ -1,12 +1,12 @@
 //! The marks on a child that an owner reference cannot hold.
 //!
-//! The label is for finding it. Anybody can copy a label, so it is a child only if our manager has applied it too, and
-//! the annotation, which names the owner, does not name some other object as the child.
+//! The label is for finding it. Anybody can copy a label, so it is a child only if our manager has applied it and
+//! has set a mark itself, and the annotation, which names the owner, does not name some other object as the child.
 
 use super::{managed::applied_entry, typed::to_json};
 use crate::{
     model::{Key, Kind, Labels, Result, Selector},
-    object::Record,
+    object::{Record, difference::entries},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -69,7 +69,12 @@ impl Marks {
         let mark = annotation.and_then(|text| serde_json::from_str::<OwnerMark>(text).ok());
         let is_a_copy = mark.as_ref().is_some_and(|mark| mark.child != record.key.to_string());
         let owner = mark.filter(|mark| mark.format == FORMAT && !is_a_copy);
-        let claimed = owner.as_ref().map(|owner| owner.uid.as_str()).or(record.label(OWNER_LABEL));
+        let has_set = |map: &str, name: &str| {
+            let mut ours = entries(&object).filter(|entry| entry["manager"] == manager);
+            ours.any(|entry| !entry["fieldsV1"]["f:metadata"][format!("f:{map}")][format!("f:{name}")].is_null())
+        };
+        let by_annotation = owner.as_ref().filter(|_| has_set("annotations", OWNER_ANNOTATION)).map(|it| &*it.uid);
+        let claimed = by_annotation.or(record.label(OWNER_LABEL).filter(|_| has_set("labels", OWNER_LABEL)));
         let is_proven = !is_a_copy && record.controller().is_none() && applied_entry(&object, manager, false).is_some();
         Ok(Self { proven_uid: claimed.filter(|_| is_proven).map(Into::into), owner })
     }

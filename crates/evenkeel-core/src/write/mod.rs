@@ -47,6 +47,6 @@ pub use {
     status::StatusCall,
     subresources::{BUDGET_CAUSE, Eviction},
     typed::{QuantityPaths, to_json, to_sparse_json},
-    whereabouts::{ChildScope, child_scopes, children_finalizer},
+    whereabouts::{CHILDREN_PREFIX, ChildScope, child_scopes, children_finalizer},
     writer::{WriteOptions, Writer},
 };

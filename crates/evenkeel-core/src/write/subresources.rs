@@ -36,6 +36,12 @@ pub enum Eviction {
 impl<H: Host> Writer<'_, H> {
     pub async fn evict(&self, uid: String) -> Result<Eviction> {
         self.host.subscribe(&self.key);
+        // The server charges a successor's budget before it looks at the UID.
+        let cached = self.host.cached(&self.key).await?;
+        let may_have_gone = !matches!(cached, Cached::Unknown) && cached.record().is_none_or(|it| it.uid() != uid);
+        if may_have_gone && self.has_gone(&uid).await {
+            return Ok(Eviction::Gone);
+        }
         let body = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -49,7 +55,8 @@ impl<H: Host> Writer<'_, H> {
             Ok(reply) if is_success(&reply.body) => Ok(Eviction::Accepted),
             Ok(_) => Err(outcome_unknown(malformed("it is no status").during(self.cannot("evict")))),
             Err(error) if error.is(ErrorKind::NotFound) => Ok(Eviction::Gone),
-            Err(error) if error.is_stale() => self.gone_unless_still_there(&uid, error).await,
+            // Anybody can answer 409, so it takes a look to know that the name has passed to another Pod.
+            Err(error) if error.is_stale() => self.has_gone(&uid).await.then_some(Eviction::Gone).ok_or(error),
             Err(error) if lost => return Err(outcome_unknown(error)),
             Err(error) => {
                 let budget = error.causes().iter().find(|cause| cause.reason == BUDGET_CAUSE);
@@ -66,12 +73,8 @@ impl<H: Host> Writer<'_, H> {
         eviction
     }
 
-    /// Anybody can answer 409, so it takes a look to know that the name has passed to another Pod.
-    async fn gone_unless_still_there(&self, uid: &str, conflict: Error) -> Result<Eviction> {
-        match self.host.live(&self.key).await {
-            Ok(live) if live.as_ref().is_none_or(|live| live.uid() != uid) => Ok(Eviction::Gone),
-            _ => Err(conflict),
-        }
+    async fn has_gone(&self, uid: &str) -> bool {
+        self.host.live(&self.key).await.is_ok_and(|live| live.is_none_or(|live| live.uid() != uid))
     }
 
     pub async fn scale(&self, replicas: i32) -> Result<()> {

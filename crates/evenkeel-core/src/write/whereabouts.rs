@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
+pub const CHILDREN_PREFIX: &str = "children.evenkeel.dev/";
 const FORMAT: u64 = 1;
 /// How often the record meets a conflict before the run is repeated.
 const RESENDS: usize = 5;
@@ -74,7 +75,7 @@ pub fn children_finalizer(manager: &str) -> String {
     // FNV-1a, which no release may change.
     let hash = manager.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     let readable: String = manager.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(54).collect();
-    format!("children.evenkeel.dev/{}", format!("{readable}-{hash:08x}").trim_start_matches('-'))
+    format!("{CHILDREN_PREFIX}{}", format!("{readable}-{hash:08x}").trim_start_matches('-'))
 }
 
 /// What the primary records, after those of `declared`. A record that somebody has damaged counts as empty.

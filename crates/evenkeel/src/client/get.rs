@@ -49,7 +49,7 @@ impl<K: Object> Get<K> {
             options.check_for_view()?;
             let resolved = scope.resolve::<K>(options.kind.as_ref(), &Permission::Get)?;
             let (kind, key) = (&*resolved.kind, scope.locate(&resolved.kind, key, &Permission::Get)?);
-            let cache = resolved.used.map(|used| &used.cache);
+            let cache = resolved.used.filter(|used| !used.leaves_out(&key)).map(|used| &used.cache);
             let tracked = cache.filter(|cache| !options.untracked && cache.feed(&key).is_some());
             if let Some(cache) = tracked {
                 scope.subscribe(cache, || (Subject::Key(key.clone()), lens.aspect(cache)));
@@ -82,7 +82,11 @@ impl<K: Object> Get<K> {
         let Self { scope, options, .. } = &self;
         let resolved = scope.resolve::<K>(options.kind.as_ref(), &Permission::Get)?;
         let key = scope.locate(&resolved.kind, self.key.clone(), &Permission::Get)?;
-        let cache = resolved.used.map(|used| &used.cache).filter(|cache| cache.feed(&key).is_some());
+        let cache = resolved
+            .used
+            .filter(|used| !used.leaves_out(&key))
+            .map(|used| &used.cache)
+            .filter(|cache| cache.feed(&key).is_some());
         let (shape, subscribed) = (Shape::of_object(K::metadata_api()), cache.is_some() && !options.untracked);
         if let Some(cache) = cache.filter(|_| subscribed) {
             scope.subscribe(cache, || (Subject::Key(key.clone()), Aspect::Whole));

@@ -2,7 +2,7 @@ use super::{
     detach::detach,
     macros::opaque_debug,
     permission::Permission,
-    run::RunState,
+    run::{Mandate, RunState},
     scope::Scope,
     target::{Choices, Target},
 };
@@ -83,7 +83,7 @@ impl<K: Object> Own<K> {
     /// Deletes the child and makes it anew if the server refuses the change because a field is immutable.
     ///
     /// A dry run must first prove that the new object would be accepted. If it would not, the call fails and the old one
-    /// stays. While the old one is terminating, the call returns that, and the primary runs again when it has gone.
+    /// stays. It also stays if the new one would be no different. While the old one is terminating, the call returns that, and the primary runs again when it has gone.
     ///
     /// With [`Propagation::Orphan`], a StatefulSet's Pods go on running, and the new one adopts them.
     pub fn recreate_if_immutable(mut self, propagation: Propagation) -> Self {
@@ -112,8 +112,16 @@ impl<K: Object> Own<K> {
                 format!("`create_only` never changes {kind} {key}, so `recreate_if_immutable` means nothing; keep one");
             return Err(Error::misuse(fault));
         }
+        let Mandate { controller, grants, .. } = &*run.mandate;
+        if recreate.is_some() && grants.check_name(controller, kind, &Permission::Create, key).is_err() {
+            return Err(Error::misuse(format!(
+                "the dry run of `recreate_if_immutable` needs the right to create any name; add \
+                 `.uses(Access::<{kind}>::create())` to the controller {controller:?}"
+            )));
+        }
         let can_refer = can_refer(key, run.key());
-        let by_label = run.mandate.child_scopes(kind).find(|scope| !can_refer && scope.covers(key)).cloned();
+        let by_label =
+            run.mandate.child_scopes(kind).find(|(_, scope)| !can_refer && scope.covers(key)).map(|(at, _)| at);
         if let Some(used) = scope.client.cache_of(kind).filter(|_| can_refer || by_label.is_some()) {
             scope.route(used, used.cache.covering_feed(key)?, &Freshness::Cached)?;
         }
@@ -130,15 +138,26 @@ impl<K: Object> Own<K> {
         target.writer().prepare(&mut child)?;
         Ok(detach(target, async move |target| {
             if let Some(place) = by_label.filter(|_| !target.options.dry_run) {
-                let primary = Target::new(target.scope.clone(), child.owner_kind.clone(), child.owner_key.clone());
-                let uid = child.owner_uid.clone();
-                detach(primary, async move |primary| primary.writer().record_child_scope(&uid, &place).await).await?;
+                record_on_primary(&target.scope, run, place).await?;
             }
             let writer = target.writer();
             let record = writer.finish(writer.own(child).await).await?;
             target.decode_result(&record)
         }))
     }
+}
+
+/// Has the primary record this one of the controller's child scopes, once in a run.
+async fn record_on_primary(scope: &Scope, run: Arc<RunState>, place: usize) -> Result<()> {
+    let primary = Target::new(scope.clone(), run.mandate.kind.clone(), run.key().clone());
+    let record = async move |primary: Target| {
+        if !run.recorded_scopes.lock().contains(&place) {
+            primary.writer().record_child_scope(&run.journal.primary_uid(), &run.mandate.by_label[place]).await?;
+            run.recorded_scopes.lock().push(place);
+        }
+        Ok(())
+    };
+    detach(primary, record).await
 }
 
 impl<K: Object> IntoFuture for Own<K> {

@@ -45,7 +45,7 @@ impl ReadOptions {
 
     /// Reads one record, without subscribing or noting it.
     pub async fn read(&self, scope: &Scope, kind: &Kind, key: &Key, shape: Shape) -> Result<Option<Arc<Record>>> {
-        let used = scope.client.cache_of(kind);
+        let used = scope.client.cache_for(kind, key);
         let freshness = &self.freshness(kind, used)?;
         if !self.ignores_selectors {
             return scope.read(kind, key, freshness, shape).await;
@@ -91,13 +91,15 @@ impl Scope {
         freshness: &Freshness,
         shape: Shape,
     ) -> Result<Option<Arc<Record>>> {
-        let Some(used) = self.client.cache_of(kind) else {
+        let Some(used) = self.client.cache_for(kind, key) else {
             return Box::pin(Fetch { freshness, shape, ..Fetch::latest(kind, key) }.from(self.transport())).await;
         };
         let feed = match used.cache.covering_feed(key) {
             Ok(feed) => feed,
             Err(error) if *freshness == Freshness::Cached => return Err(error),
-            Err(_) => return Box::pin(self.read_live(&used.cache.spec, key, freshness, shape)).await,
+            Err(_) => {
+                return Box::pin(self.read_live(&used.cache.spec.in_any_namespace(), key, freshness, shape)).await;
+            }
         };
         let route = self.route(used, feed, freshness)?;
         // With no store to hold them against, only consistent answers never go backwards.

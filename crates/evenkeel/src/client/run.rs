@@ -9,6 +9,7 @@ use evenkeel_core::{
     journal::{Interest, Journal},
     write::ChildScope,
 };
+use parking_lot::Mutex;
 use std::sync::Arc;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
@@ -23,8 +24,9 @@ pub(crate) struct Mandate {
 }
 
 impl Mandate {
-    pub fn child_scopes<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a ChildScope> {
-        self.by_label.iter().filter(|scope| scope.kind().same_endpoint(kind))
+    /// Each with its place among all.
+    pub fn child_scopes<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = (usize, &'a ChildScope)> {
+        self.by_label.iter().enumerate().filter(|(_, scope)| scope.kind().same_endpoint(kind))
     }
 }
 
@@ -32,6 +34,8 @@ pub(crate) struct RunState {
     pub id: RunId,
     pub mandate: Arc<Mandate>,
     pub journal: Journal,
+    /// Which of the mandate's child scopes the primary is known to record.
+    pub recorded_scopes: Mutex<Vec<usize>>,
     ask: Box<dyn Fn(Interest) + Send + Sync>,
     /// Writes outlive a cancelled run, and its end waits for them. It is closed once the run has ended.
     writes: TaskTracker,
@@ -40,7 +44,8 @@ pub(crate) struct RunState {
 impl RunState {
     pub fn new(mandate: Arc<Mandate>, key: &Key, ask: impl Fn(Interest) + Send + Sync + 'static) -> Self {
         let journal = Journal::new(Address::new(mandate.cluster, &mandate.kind, key));
-        Self { id: RunId(env::next_id()), mandate, journal, ask: Box::new(ask), writes: TaskTracker::new() }
+        let (id, recorded_scopes) = (RunId(env::next_id()), Mutex::default());
+        Self { id, mandate, journal, recorded_scopes, ask: Box::new(ask), writes: TaskTracker::new() }
     }
 
     /// The primary's.

@@ -6,7 +6,7 @@ use super::{
     state::CacheUse,
 };
 use crate::{
-    cluster::{Cache, index::AnyIndex, server, watch::check_namespace},
+    cluster::{Cache, feed::Feed, index::AnyIndex, server, watch::check_namespace},
     env::Act,
     model::{CacheSpec, Error, ErrorKind, Freshness, Labels, Result, Selector, Shape},
 };
@@ -65,6 +65,28 @@ impl Asked<'_> {
     async fn on_the_server(&self, scope: &Scope, feed: &CacheSpec) -> Result<Vec<Arc<Record>>> {
         Ok(sorted(server::list(scope.transport(), &self.within(feed), self.freshness).await?.matching(self.query)))
     }
+
+    /// Asks the server without the cache's selectors, in its namespaces, to which alone the rights reach.
+    async fn beside(&self, scope: &Scope, used: &CacheUse) -> Result<Vec<Arc<Record>>> {
+        let CacheSpec { kind, namespaces, metadata_only, .. } = &used.cache.spec;
+        let all = CacheSpec { namespaces: namespaces.clone(), ..CacheSpec::everything(kind.clone()) };
+        let places = self.query.namespace.as_deref().map_or_else(|| all.feeds(), |it| vec![all.in_namespace(Some(it))]);
+        let mut records = Vec::new();
+        for place in places {
+            let has_loaded =
+                |feed: &&Feed| scope.route(used, feed, self.freshness).is_ok_and(|it| it == Route::Through);
+            let feeds = used.cache.feeds(place.namespace()).filter(has_loaded);
+            let marks: Vec<_> = feeds.map(|feed| (feed, feed.mark())).collect();
+            // What the feeds take in must come as they keep it.
+            let spec = CacheSpec { metadata_only: self.metadata_only && *metadata_only, ..self.within(&place) };
+            let listed = server::list(scope.transport(), &spec, self.freshness).await?;
+            for (feed, mark) in marks {
+                feed.reader().take_in_wider_list(&mark, self.query, &listed).await;
+            }
+            records.append(&mut sorted(listed.matching(self.query)));
+        }
+        Ok(records)
+    }
 }
 
 impl Selection {
@@ -90,16 +112,9 @@ impl Selection {
         }
         let records = match (covering, resolved.used.filter(|_| !self.options.ignores_selectors)) {
             (Some(_), Some(used)) => self.find_in_feeds(scope, used, &asked).await?,
-            (None, Some(used)) => asked.on_the_server(scope, &used.cache.spec.in_namespace(namespace)).await?,
-            (covering, None) => {
-                // The rights reach no further than the cache's namespaces.
-                let namespaces = covering.and_then(|used| used.cache.spec.namespaces.clone());
-                let (all, mut records) = (CacheSpec { namespaces, ..CacheSpec::everything(kind.clone()) }, Vec::new());
-                for spec in if namespace.is_some() { vec![all.in_namespace(namespace)] } else { all.feeds() } {
-                    records.append(&mut asked.on_the_server(scope, &spec).await?);
-                }
-                records
-            }
+            (None, Some(used)) => asked.on_the_server(scope, &used.cache.spec.in_any_namespace()).await?,
+            (Some(used), None) => asked.beside(scope, used).await?,
+            (None, None) => asked.on_the_server(scope, &CacheSpec::everything(kind.clone())).await?,
         };
         scope.emit(Act::Listed { kind, query: &query, found: records.len() });
         Ok(Found { records: Arc::new(records), query })

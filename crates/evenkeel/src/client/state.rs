@@ -3,7 +3,7 @@
 use crate::{
     cluster::{Cache, Connection, feed::Feed, watch::CheckedWatch},
     env,
-    model::{Error, Kind, Result, upstream::kube},
+    model::{Error, Key, Kind, Result, upstream::kube},
     wire::kube_client::kube_client,
 };
 use evenkeel_core::{election::Fence, reflector::Mirror};
@@ -35,6 +35,14 @@ pub(crate) struct CacheUse {
     relists: Vec<u64>,
 }
 
+impl CacheUse {
+    /// Whether an object of this name is read as if its kind had no cache.
+    #[inline]
+    pub fn leaves_out(&self, key: &Key) -> bool {
+        self.watch.is_by_names && self.cache.feed(key).is_none_or(|feed| !feed.spec.admits(key, |_| None))
+    }
+}
+
 impl ClientState {
     pub fn new(connection: &Arc<Connection>, manager: String, watches: Vec<CheckedWatch>) -> Self {
         let take_up = |watch: CheckedWatch| {
@@ -56,6 +64,10 @@ impl ClientState {
 
     pub fn cache_of(&self, kind: &Kind) -> Option<&CacheUse> {
         self.caches.iter().find(|used| used.cache.kind().same_endpoint(kind))
+    }
+
+    pub fn cache_for(&self, kind: &Kind, key: &Key) -> Option<&CacheUse> {
+        self.cache_of(kind).filter(|used| !used.leaves_out(key))
     }
 
     /// Keeps another's caches running for as long as this lives.

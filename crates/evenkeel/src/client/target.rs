@@ -69,7 +69,7 @@ impl Target {
             kind,
             key: key.clone(),
             options,
-            cache: scope.client.cache_of(kind).and_then(|used| used.cache.feed(key)).map(|feed| &feed.spec),
+            cache: scope.client.cache_for(kind, key).and_then(|used| used.cache.feed(key)).map(|feed| &feed.spec),
             journal: scope.run.as_ref().map(|run| &run.journal),
             is_under_election: scope.client.fence.is_some(),
         }
@@ -81,7 +81,7 @@ impl Target {
 
     /// The writer's own feed of the object, if that can answer for it.
     fn feed(&self) -> Option<&Feed> {
-        let used = self.scope.client.cache_of(&self.kind)?;
+        let used = self.scope.client.cache_for(&self.kind, &self.key)?;
         let feed = used.cache.feed(&self.key)?;
         (self.scope.route(used, feed, &Freshness::Latest).ok()? == Route::Through).then_some(feed)
     }
@@ -97,14 +97,14 @@ impl Host for Target {
     type Marks = Vec<(FeedId, Mark)>;
 
     fn subscribe(&self, key: &Key) {
-        if let Some(used) = self.scope.client.cache_of(&self.kind).filter(|used| used.cache.feed(key).is_some()) {
+        if let Some(used) = self.scope.client.cache_for(&self.kind, key).filter(|used| used.cache.feed(key).is_some()) {
             self.scope.subscribe(&used.cache, || (Subject::Key(key.clone()), Aspect::Whole));
         }
     }
 
     async fn cached(&self, key: &Key) -> Result<Cached> {
         let has_loaded = |feed: &Feed, optional| feed.read(|mirror| mirror.has_loaded(optional));
-        let used = self.scope.client.cache_of(&self.kind);
+        let used = self.scope.client.cache_for(&self.kind, key);
         let Some(used) = used.filter(|it| it.cache.feed(key).is_some_and(|feed| has_loaded(feed, it.watch.optional)))
         else {
             return Ok(Cached::Unknown);
@@ -172,7 +172,7 @@ impl Host for Target {
     }
 
     fn notes<R>(&self, key: &Key, visit: impl FnOnce(&mut Notes) -> R) -> Option<R> {
-        self.scope.client.cache_of(&self.kind)?.cache.feed(key)?.notes(key, visit)
+        self.scope.client.cache_for(&self.kind, key)?.cache.feed(key)?.notes(key, visit)
     }
 
     fn restores(&self) -> u64 {

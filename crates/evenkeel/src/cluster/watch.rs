@@ -15,6 +15,8 @@ pub struct Watch<K> {
     kind: Option<Kind>,
     /// An object may match any of them.
     parts: Vec<Part>,
+    /// That of a watch that it was joined with.
+    other_kind: Option<Kind>,
     metadata_only: bool,
     optional: bool,
     first_list: Freshness,
@@ -41,6 +43,7 @@ impl<K: Object> Watch<K> {
     pub fn new() -> Self {
         Self {
             kind: None,
+            other_kind: None,
             parts: vec![Part { namespaces: None, labels: Labels::everything(), fields: Vec::new() }],
             metadata_only: K::metadata_api(),
             optional: false,
@@ -85,7 +88,9 @@ impl<K: Object> Watch<K> {
     /// Where the two share a namespace and neither includes the other, the server sends all that their selectors have in
     /// common, and the rest is dropped on arrival. There they may differ in no field but the name.
     pub fn or(mut self, mut other: Self) -> Self {
-        self.kind = self.kind.or(other.kind);
+        self.kind = self.kind.or(other.kind.clone());
+        let differs = |kind: &Kind| self.kind.as_ref().is_some_and(|own| !own.same_endpoint(kind));
+        self.other_kind = other.kind.filter(differs).or(other.other_kind).or(self.other_kind);
         self.parts.append(&mut other.parts);
         self.metadata_only |= other.metadata_only;
         self.optional |= other.optional;
@@ -135,13 +140,22 @@ impl<K: Object> Watch<K> {
                     kind.name()
                 )));
             }
+            if let Some(other) = &self.other_kind {
+                return Err(Error::misuse(format!("`or` joins {kind:?} with {other:?}; cache each kind by itself")));
+            }
             if self.first_list == Freshness::Cached {
                 return Err(Error::misuse("a first list cannot come from the cache; use `Freshness::Any` or `Latest`"));
             }
             let alternatives = self.parts.into_iter().map(|part| part.check(&kind)).collect::<Result<_>>()?;
             let all = CacheSpec { metadata_only: self.metadata_only, ..CacheSpec::everything(kind.clone()) };
             let spec = all.of_any(alternatives)?;
-            Ok(CheckedWatch { spec, optional: self.optional, first_list: self.first_list, indexes: self.indexes })
+            Ok(CheckedWatch {
+                spec,
+                optional: self.optional,
+                first_list: self.first_list,
+                indexes: self.indexes,
+                is_by_names: false,
+            })
         };
         checked().map_err(|error| error.during(format_args!("in `Watch::<{}>`", type_name::<K>())))
     }
@@ -182,12 +196,14 @@ pub(crate) struct CheckedWatch {
     pub optional: bool,
     pub first_list: Freshness,
     pub indexes: Vec<AnyIndex>,
+    /// It comes from rights to some names. Any other name is not absent, but uncached.
+    pub is_by_names: bool,
 }
 
 impl CheckedWatch {
     /// What a declaration such as `reads` caches when no `Watch` says otherwise.
     pub fn implied(spec: CacheSpec) -> Self {
-        Self { spec, optional: false, first_list: Freshness::Latest, indexes: Vec::new() }
+        Self { spec, optional: false, first_list: Freshness::Latest, indexes: Vec::new(), is_by_names: false }
     }
 
     /// Adds this to one reader's watches. A reader has one cache for a kind, so that what wakes it is what it reads.

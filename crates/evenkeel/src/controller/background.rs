@@ -37,7 +37,8 @@ type Output = Arc<dyn Any + Send + Sync>;
 
 /// Dropping it cancels the work.
 struct Hold {
-    _cancel: DropGuard,
+    cancel: CancellationToken,
+    _on_drop: DropGuard,
     ended: CancellationToken,
 }
 
@@ -71,7 +72,7 @@ impl Background {
         Fut: Future<Output = Result<T, Failure>> + Send + 'static,
     {
         let (cancel, ended) = (self.stop.child_token(), CancellationToken::new());
-        let hold = || Hold { _cancel: cancel.clone().drop_guard(), ended: ended.clone() };
+        let hold = || Hold { cancel: cancel.clone(), _on_drop: cancel.clone().drop_guard(), ended: ended.clone() };
         let answer = self.roster.lock().ask(&job.uid, &job.name, id, hold);
         let (serial, failures, replaced) = match answer {
             Answer::Running => return Progress::Running,
@@ -137,7 +138,13 @@ impl Background {
     }
 
     pub fn cancel(&self, uid: &str, name: &str) {
-        let removed = self.roster.lock().remove(uid, name);
+        let removed = self.roster.lock().give_up(uid, name).map(|state| match state {
+            State::Running(hold) => {
+                hold.cancel.cancel();
+                State::Spent
+            }
+            ended => std::mem::replace(ended, State::Spent),
+        });
         drop_contained(removed);
     }
 

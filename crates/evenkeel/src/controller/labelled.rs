@@ -5,7 +5,7 @@
 
 use super::checked::CheckedController;
 use crate::{
-    client::{scope::Scope, target::Target},
+    client::{scope::Scope, state::CacheUse, target::Target},
     cluster::{
         discovery,
         server::{self, Fetch},
@@ -15,6 +15,7 @@ use crate::{
 };
 use evenkeel_core::{
     object::Record,
+    reflector::Mirror,
     store::Query,
     write::{Marks, Preconditions, Propagation, child_scopes, children_finalizer, labelled_for},
 };
@@ -33,7 +34,10 @@ pub(super) async fn release_primary(controller: &CheckedController, target: &Tar
     for list in child_scopes(primary, kind, manager, &needs.by_label)?.iter().flat_map(|scope| scope.lists()) {
         let list = CacheSpec { labels: labels.clone(), ..list };
         delete_children(&target.scope, &list, primary.uid()).await.map_err(|error| {
-            error.during(format_args!("cannot delete the children that the annotation {finalizer} tells of"))
+            error.during(format_args!(
+                "cannot delete the children that the annotation {finalizer} tells of (remove it to give up on a place \
+                 that the operator no longer serves)"
+            ))
         })?;
     }
     target.writer().release(&finalizer, primary.uid()).await
@@ -42,11 +46,11 @@ pub(super) async fn release_primary(controller: &CheckedController, target: &Tar
 /// The list is live, since no later run will mend what a lagging cache has missed.
 async fn delete_children(scope: &Scope, list: &CacheSpec, owner_uid: &str) -> Result<()> {
     let (transport, kind) = (scope.transport(), &list.kind);
+    let shows_none = |used: &CacheUse| used.cache.feeds(None).all(|feed| feed.read(Mirror::is_empty));
     let found = match server::list(transport, list, &Freshness::Latest).await {
-        Err(error)
-            if error.is(ErrorKind::UnknownKind) && discovery::served(transport, kind).await.proves_gone(false) =>
-        {
-            return Ok(());
+        Err(error) if error.is(ErrorKind::UnknownKind) => {
+            let is_empty = scope.client.cache_of(kind).is_some_and(shows_none);
+            return if discovery::served(transport, kind).await.proves_gone(is_empty) { Ok(()) } else { Err(error) };
         }
         listed => listed?.records,
     };

@@ -126,14 +126,16 @@ impl Needs {
             self.grant(kind, &[Permission::Get, Permission::List], names.as_ref());
             self.rules.push(Rule { names: names.clone(), ..Rule::new(kind, None, &READ, namespaces) });
         }
-        self.watches.push(CheckedWatch::implied(all.of_any(alternatives)?));
+        self.watches.push(CheckedWatch { is_by_names: true, ..CheckedWatch::implied(all.of_any(alternatives)?) });
         Ok(())
     }
 
     fn add_use(&mut self, used: &CheckedAccess, defaults: &Defaults) {
         use Permission::{Create, Delete, Events, Get, List, Own, Patch, Replace, Status};
         let CheckedAccess { kind, mode, names, .. } = used;
-        let cached = self.watch(kind).map(|watch| watch.spec.namespaces.as_deref().cloned());
+        // Where only some names may be read, nothing else may be written.
+        let cached =
+            self.watch(kind).filter(|watch| !watch.is_by_names).map(|watch| watch.spec.namespaces.as_deref().cloned());
         let namespaces = match &cached {
             Some(cached) if used.namespaces.is_none() => cached.as_ref(),
             _ => defaults.namespaces_of(used),

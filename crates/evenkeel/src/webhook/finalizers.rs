@@ -7,6 +7,7 @@ use crate::{
     env,
     model::upstream::{api::authentication::v1::SelfSubjectReview, kube::Api},
 };
+use evenkeel_core::write::CHILDREN_PREFIX;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use std::{
@@ -17,7 +18,7 @@ use std::{
 /// Credentials that are read again may be another user's.
 const USERNAME_LIFE: Duration = Duration::from_secs(60);
 
-/// An update that changes the finalizers and nothing else.
+/// An update that changes nothing but the finalizers, and the record of children by label that goes with one of them.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum FinalizerChange {
     /// Some go, and none comes.
@@ -28,10 +29,12 @@ pub(super) enum FinalizerChange {
 impl FinalizerChange {
     pub fn of(question: &Question) -> Option<Self> {
         let (old, new) = (Parts::of(question.old_object.as_ref()?)?, Parts::of(question.object.as_ref()?)?);
-        if old.finalizers == new.finalizers || old.metadata != new.metadata || old.body != new.body {
+        let is_same = old.finalizers == new.finalizers && old.records == new.records;
+        if is_same || old.annotations != new.annotations || old.metadata != new.metadata || old.body != new.body {
             return None;
         }
-        let is_release = new.finalizers.len() < old.finalizers.len()
+        let is_release = old.records == new.records
+            && new.finalizers.len() < old.finalizers.len()
             && new.finalizers.iter().all(|name| old.finalizers.contains(name));
         Some(if is_release { Self::Release } else { Self::Hold })
     }
@@ -40,6 +43,8 @@ impl FinalizerChange {
 /// The server writes equal values as equal text, so they are compared as text, however deep or malformed they are.
 struct Parts<'a> {
     finalizers: Vec<String>,
+    records: BTreeMap<String, &'a str>,
+    annotations: BTreeMap<String, &'a str>,
     metadata: BTreeMap<String, &'a str>,
     body: BTreeMap<String, &'a str>,
 }
@@ -51,7 +56,9 @@ impl<'a> Parts<'a> {
         // The server changes it along with the finalizers.
         metadata.remove("managedFields");
         let finalizers: Option<_> = serde_json::from_str(metadata.remove("finalizers").unwrap_or("null")).ok()?;
-        Some(Self { finalizers: finalizers.unwrap_or_default(), metadata, body })
+        let annotations = members(metadata.remove("annotations").filter(|text| *text != "null").unwrap_or("{}"))?;
+        let (records, annotations) = annotations.into_iter().partition(|(name, _)| name.starts_with(CHILDREN_PREFIX));
+        Some(Self { finalizers: finalizers.unwrap_or_default(), records, annotations, metadata, body })
     }
 }
 

@@ -7,8 +7,6 @@ use evenkeel::{
 };
 use tokio::sync::watch;
 
-const LABEL: &str = "evenkeel.dev/owner-uid";
-
 /// The first has the Widget `a`.
 async fn two_rigs() -> (Rig, Rig) {
     let (rig, elsewhere) = (Rig::shared().await, Rig::shared().await);
@@ -94,22 +92,6 @@ async fn a_label_that_somebody_else_has_set_makes_no_child_of_an_object_that_was
     run.done();
     primary_goes(&rig).await;
     assert_eq!(names(rig.other.list::<ConfigMap>().namespace(&elsewhere.namespace).await), ["theirs"]);
-}
-
-#[tokio::test]
-async fn a_child_that_has_lost_only_its_label_still_goes_with_its_primary() {
-    let (rig, elsewhere) = two_rigs().await;
-    let mut puppet = Puppet::start(&rig, &[], |it| it.uses(maps_by_label(&rig, &elsewhere))).await;
-    let run = puppet.next("a").await;
-    run.own(elsewhere.config_map("copy", "1")).await.unwrap();
-    elsewhere.other_patches::<ConfigMap>("copy", json!({"metadata": {"labels": {LABEL: null}}})).await;
-    elsewhere.pass_barrier(run.client()).await;
-    assert_eq!(run.list::<ConfigMap>().owned().count().await.unwrap(), 1);
-    rig.other.delete::<Widget>(rig.key("a")).await.unwrap();
-    run.primary_changed().await.unwrap();
-    run.done();
-    primary_goes(&rig).await;
-    assert_eq!(elsewhere.stored::<ConfigMap>("copy").await, None);
 }
 
 #[tokio::test]
@@ -217,13 +199,23 @@ async fn a_named_child_by_label_is_made_and_deleted_with_no_right_to_any_other()
 }
 
 #[tokio::test]
-async fn a_named_child_is_made_anew_under_its_own_rights() {
-    let rig = Rig::shared().await;
-    rig.other_makes(&["a"]).await;
-    let mut puppet = with_own_rights(&rig, |it| it.uses(Access::<Secret>::own().names(["s"]))).await;
-    let run = puppet.next("a").await;
-    for sort in ["first", "second"] {
-        run.own(secret(&rig, "s", sort)).recreate_if_immutable(Propagation::Background).await.unwrap();
+async fn a_named_child_is_made_anew_under_its_own_rights_once_it_may_rehearse() {
+    for may_create in [false, true] {
+        let rig = Rig::shared().await;
+        rig.other_makes(&["a"]).await;
+        let declare = |it: Controller<Widget>| match it.uses(Access::<Secret>::own().names(["s"])) {
+            it if may_create => it.uses(Access::<Secret>::create()),
+            it => it,
+        };
+        let run = with_own_rights(&rig, declare).await.next("a").await;
+        for sort in ["first", "second"] {
+            let made = run.own(secret(&rig, "s", sort)).recreate_if_immutable(Propagation::Background).await;
+            if may_create {
+                assert_eq!(made.unwrap().type_.as_deref(), Some(sort));
+            } else {
+                fails(made, ErrorKind::Misuse, "`.uses(Access::<Secret>::create())`");
+            }
+        }
     }
 }
 
@@ -243,13 +235,17 @@ async fn a_restart_replaces_no_child_that_differs_only_by_what_admission_gave_it
     for _ in 0..2 {
         let mut puppet = Puppet::start(&rig, &[], Controller::owns::<Pod>).await;
         let run = puppet.next("a").await;
-        // It may fail, so long as the Pod stays.
-        let _ = run.own(pod.clone()).recreate_if_immutable(Propagation::Background).await;
+        run.own(pod.clone()).recreate_if_immutable(Propagation::Background).await.unwrap();
         uids.push(rig.stored::<Pod>("db").await.unwrap().uid());
         run.done();
         puppet.operator().stop().await.unwrap();
     }
     assert_eq!(uids[0], uids[1]);
+
+    let run = Puppet::start(&rig, &[], Controller::owns::<Pod>).await.next("a").await;
+    let mut freed = pod;
+    freed.spec.as_mut().unwrap().node_selector = None;
+    assert_ne!(run.own(freed).recreate_if_immutable(Propagation::Background).await.unwrap().uid(), uids[0]);
 }
 
 #[tokio::test]

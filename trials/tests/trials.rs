@@ -44,6 +44,12 @@ fn what_was_found_stays_mended() {
         (10471, "a skip by a version that a restore has given to another state"),
         (12089, "a live read before the first list"),
         (13536, "a response whose version a restore has given to another state"),
+        (14517, "a restore that undoes a finalizer's release"),
+        (38390, "a write that passes over the end of a deletion, after a restore"),
+        (48763, "a locked `create_only` of a child that has changed"),
+        (71983, "a restore that undoes this process's deletion"),
+        (81428, "the check's own fault: a namesake that came and went unseen"),
+        (85675, "a write that passes over the start of a deletion, after a restore"),
     ];
     for (seed, find) in finds {
         assert_eq!(live(seed, false).breach, None, "{find}, at seed {seed}");

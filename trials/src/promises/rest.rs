@@ -112,8 +112,11 @@ impl LastRun<'_> {
             timeline.iter().position(|change| restored.is_some() && change.found == *restored).unwrap_or(start);
         // So does the end of a namesake, which may come and go unseen after the run's own deletion.
         let is_own_deletion = |change: &Change| change.found.is_none() && self.may_have_made(place, change);
-        let earlier =
-            timeline[..start].iter().rposition(is_own_deletion).filter(|_| restored.is_none()).unwrap_or(earlier);
+        let earlier = timeline[..start]
+            .iter()
+            .rposition(is_own_deletion)
+            .filter(|_| self.history.present(place).is_none())
+            .unwrap_or(earlier);
         timeline[start_of(earlier)..=earlier].iter().chain(&timeline[start..]).collect()
     }
 

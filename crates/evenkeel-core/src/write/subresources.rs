@@ -7,7 +7,7 @@ use super::{
     writer::{Attempt, Writer, outcome_unknown},
 };
 use crate::{
-    model::{Error, ErrorKind, Result, digest},
+    model::{ErrorKind, Result, digest},
     object::{Record, decode::is_built_in, malformed},
     reflector::Lesson,
 };

@@ -11,7 +11,10 @@ use evenkeel_core::{
 };
 use parking_lot::Mutex;
 use std::sync::Arc;
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 /// What all the runs of one controller have in common.
 pub(crate) struct Mandate {
@@ -21,6 +24,8 @@ pub(crate) struct Mandate {
     pub grants: Grants,
     /// Where it may have children by label.
     pub by_label: Vec<ChildScope>,
+    /// Cancelled when the controller has stopped.
+    pub stopped: CancellationToken,
 }
 
 impl Mandate {

@@ -4,7 +4,7 @@ use super::{permission::Permission, scope::Scope, state::check_manager};
 use crate::{
     cluster::{feed::Feed, server::Fetch},
     env::{self, Act},
-    model::{FeedId, Freshness, Key, Kind, Object, Result, Shape, key::check_segment},
+    model::{Error, ErrorKind, FeedId, Freshness, Key, Kind, Object, Result, Shape, key::check_segment},
     wire::{request::Request, transport::Repeat},
 };
 use evenkeel_core::{
@@ -148,7 +148,22 @@ impl Host for Target {
             run.journal.report(|report| report.sent.push(request.action().into()));
         }
         let safe = if write.repeatable { Repeat::EvenIfItMayHaveLanded } else { Repeat::IfItHadNoEffect };
-        let sent = scope.transport().call(&request, self.repeat.unwrap_or(safe), scope.client.fence.as_deref()).await;
+        let call = scope.transport().call(&request, self.repeat.unwrap_or(safe), scope.client.fence.as_deref());
+        // Without a fence, nothing else keeps a cancelled run from repeating its write beside a successor.
+        let stopped = async {
+            match scope.run.as_ref().filter(|_| scope.client.fence.is_none()) {
+                Some(run) => run.mandate.stopped.cancelled().await,
+                None => std::future::pending().await,
+            }
+        };
+        let sent = tokio::select! {
+            biased;
+            () = stopped => {
+                let error = Error::new(ErrorKind::RunEnded, "its controller has stopped").during(&request);
+                Sent { result: Err(error), lost: true }
+            }
+            sent = call => sent,
+        };
         let created = sent.result.as_ref().is_ok_and(|reply| reply.created);
         scope.emit(Act::Sent { action: request.action(), created, error: sent.result.as_ref().err() });
         sent

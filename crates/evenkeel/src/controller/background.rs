@@ -58,12 +58,12 @@ pub(super) struct Background {
     /// It is set by the driver.
     pub wake: OnceLock<Box<dyn Fn(Key) + Send + Sync>>,
     /// Cancels all of it.
-    pub stop: CancellationToken,
+    stop: CancellationToken,
 }
 
 impl Background {
-    pub fn new(client: Client, backoff: Backoff) -> Self {
-        Self { client, backoff, roster: Mutex::default(), wake: OnceLock::new(), stop: CancellationToken::new() }
+    pub fn new(client: Client, backoff: Backoff, stop: CancellationToken) -> Self {
+        Self { client, backoff, roster: Mutex::default(), wake: OnceLock::new(), stop }
     }
 
     pub fn ask<T, Fut>(self: &Arc<Self>, job: Job, id: String, work: impl FnOnce() -> Fut) -> Progress<T>

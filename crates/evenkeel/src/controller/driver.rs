@@ -77,7 +77,7 @@ impl Driver {
     pub async fn run(mut self, stop: CancellationToken) {
         let _relays = self.listen();
         self.at_work.cancel();
-        let (runner, background) = (self.runner.clone(), self.runner.background.stop.clone().drop_guard());
+        let (runner, at_work) = (self.runner.clone(), self.runner.until_stopped());
         runner.strays.suspect(Suspect::ChildrenOf(None));
         tokio::select! {
             biased;
@@ -85,7 +85,7 @@ impl Driver {
             () = runner.strays.run() => {}
             () = self.work(&stop) => {}
         }
-        drop(background);
+        drop(at_work);
         let _ = env::timeout(LAST_EVENTS, runner.recorder.flush()).await;
     }
 

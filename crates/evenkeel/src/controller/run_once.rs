@@ -61,7 +61,7 @@ async fn run_once(runner: &Runner, key: Key) -> Result<Run> {
             format!("there is no {kind} {key} in the controller's cache; create it first, within the cache's scope");
         return Err(Error::new(ErrorKind::NotFound, message));
     }
-    let _ends_background_work = runner.background.stop.clone().drop_guard();
+    let _at_work = runner.until_stopped();
     let finished = runner.run(&key, drop).await;
     runner.recorder.flush().await;
     Ok(Run { result: finished.result.map_err(|failed| failed.failure), sent: finished.report.sent })

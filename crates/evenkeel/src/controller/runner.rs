@@ -36,6 +36,7 @@ use evenkeel_core::{
 };
 use parking_lot::Mutex;
 use std::sync::Arc;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// A controller with its caches.
 pub(crate) struct Runner {
@@ -91,7 +92,8 @@ impl Runner {
         let client =
             Client(Arc::new(ClientState::new(connection, manager.clone(), needs.watches.clone()).behind(fence)));
         let recorder = Arc::new(Recorder::new(client.scope(), name));
-        let background = Arc::new(Background::new(client.clone(), controller.settings.backoff));
+        let stopped = CancellationToken::new();
+        let background = Arc::new(Background::new(client.clone(), controller.settings.backoff, stopped.clone()));
         let strays = Strays::new(client.scope(), &controller);
         let mandate = Mandate {
             controller: name.clone(),
@@ -99,12 +101,18 @@ impl Runner {
             kind: kind.clone(),
             grants: Grants::new(needs.grants.clone()),
             by_label: needs.by_label.clone(),
+            stopped,
         };
         Self { controller, client, cleanups: Arc::default(), recorder, background, strays, mandate: Arc::new(mandate) }
     }
 
     pub fn name(&self) -> &str {
         &self.controller.name
+    }
+
+    /// Dropping the result ends the background work, and the writes of runs that were cancelled.
+    pub(super) fn until_stopped(&self) -> DropGuard {
+        self.mandate.stopped.clone().drop_guard()
     }
 
     pub fn primaries(&self) -> Option<&Arc<Cache>> {

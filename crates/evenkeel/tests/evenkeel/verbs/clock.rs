@@ -1,4 +1,4 @@
-//! The clock as a read, and the pace of work that keeps failing. They need virtual time.
+//! The clock as a read, the pace of work that keeps failing, and what comes after a stop. They need virtual time.
 
 use super::*;
 use evenkeel::{Progress, k8s_openapi::jiff::Timestamp};
@@ -52,4 +52,21 @@ fn background_work_that_keeps_failing_backs_off() {
         _ => Ok(Action::done()),
     });
     assert!((100..1000).contains(&times.len()), "{} runs", times.len());
+}
+
+#[test]
+fn a_run_that_a_stop_has_cancelled_repeats_no_write() {
+    simulate(async |cluster| {
+        let reconcile = async |_, cx: Context<Widget>| Ok(cx.set_status(message("a")).await.map(|_| Action::done())?);
+        let operator = || Operator::new("test").crd::<Widget>().controller(Controller::new("writer", reconcile));
+        cluster.install_from(operator()).await.unwrap();
+        let throttled = Reply::status(429).header("Retry-After", "10");
+        let refusals = cluster.proxy().respond(Match::writes().subresource("status"), throttled);
+        let operator = operator().start(cluster.options().shutdown_grace(Duration::ZERO)).await.unwrap();
+        operator.client().patch::<Widget>(Key::new("default", "a"), Patch::apply(json!({"spec": {}}))).await.unwrap();
+        refusals.wait_hits(1).await;
+        operator.stop().await.unwrap();
+        cluster.advance(HOUR).await;
+        assert_eq!(refusals.hits(), 1);
+    });
 }

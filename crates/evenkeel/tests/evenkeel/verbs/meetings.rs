@@ -292,7 +292,7 @@ async fn no_read_goes_backwards_after_a_list_that_ignores_the_selectors() {
     let _held = rig.proxy.hold(Match::watch(MAPS));
     rig.other_puts("m", "2").await;
     let listed = client.list::<ConfigMap>().namespace(&rig.namespace).ignore_selectors().await.unwrap();
-    assert_eq!(listed.iter().map(|map| value(&map).to_owned()).collect::<Vec<_>>(), ["2"]);
+    assert_eq!(listed.iter().map(|map| value(map).to_owned()).collect::<Vec<_>>(), ["2"]);
     assert_eq!(rig.value_in(&client, "m").await.as_deref(), Some("2"));
 }
 

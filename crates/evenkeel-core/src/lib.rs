@@ -24,6 +24,10 @@ pub mod scheduler;
 
 pub mod long_work;
 
+pub mod demand;
+
+pub mod reach;
+
 pub mod recorder;
 
 pub mod election;

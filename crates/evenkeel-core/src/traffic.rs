@@ -14,6 +14,8 @@ pub enum Sender {
     /// The API server waits for it, maybe in the middle of one of this process's own writes.
     Webhook,
     Lease,
+    /// It asks whether another cluster is there, so no queue may delay it.
+    Probe,
 }
 
 /// A request waits only for those of its own lane.
@@ -43,7 +45,7 @@ impl Lane {
             Sender::Program if is_read => Some(Self::Reads),
             Sender::Program => Some(Self::Writes),
             Sender::Cache => Some(Self::Caches),
-            Sender::Webhook | Sender::Lease => None,
+            Sender::Webhook | Sender::Lease | Sender::Probe => None,
         }
     }
 

@@ -9,6 +9,7 @@
 //! | Run controllers as a program | [`Operator`] |
 //! | Read, write and wait without a controller | [`Client`] |
 //! | Wake for only a part of an object | [`View`] |
+//! | Work in other clusters, or as a ServiceAccount | [`Remote`] |
 //! | Cache less, or add an index | [`Watch`] |
 //!
 //! # Features
@@ -54,12 +55,14 @@ pub use {
         builder::ClientBuilder,
         changes::{Change, Changes},
         delete::Delete,
+        elsewhere::RemoteContext,
         get::Get,
         handle::Client,
         list::{List, Listing},
         own::Own,
         patch::Patch,
         prune::Prune,
+        remote::Remote,
         subresource::{Evict, Scale, Subresource},
         wait::Wait,
         write::Write,
@@ -89,7 +92,7 @@ pub use {
         upstream::{k8s_openapi, kube},
         version::{Freshness, Version},
     },
-    operator::{declare::Operator, handle::Handle, options::Options},
+    operator::{added::Added, declare::Operator, handle::Handle, options::Options},
 };
 
 /// What most operators need, for a glob import.

@@ -5,7 +5,7 @@ use crate::imports::{Crate, Segments};
 use anyhow::Result;
 use std::{collections::BTreeSet, path::Path};
 
-const CORE: [&str; 12] = [
+const CORE: [&str; 14] = [
     "model",
     "object",
     "store",
@@ -15,6 +15,8 @@ const CORE: [&str; 12] = [
     "tracker",
     "scheduler",
     "long_work",
+    "demand",
+    "reach",
     "recorder",
     "election",
     "traffic",

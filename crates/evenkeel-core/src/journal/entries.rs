@@ -28,6 +28,8 @@ struct Entries {
     /// What these show of an object enters `objects` before anything else is asked or noted of it.
     listings: Vec<Listing>,
     tried_to_own: HashSet<Address>,
+    /// The UIDs of the children, since two links may lead to one cluster.
+    owned: HashSet<String>,
     /// The primary as the run's last write to it left it. The inner `None` is a deletion.
     written_primary: Option<Option<Arc<Record>>>,
     statuses: HashMap<String, StatusSoFar>,
@@ -229,6 +231,14 @@ impl Journal {
 
     pub fn tried_to_own(&self, address: &Address) -> bool {
         self.entries.lock().tried_to_own.contains(address)
+    }
+
+    pub fn owns(&self, child: &Record) {
+        self.entries.lock().owned.insert(child.uid().into());
+    }
+
+    pub fn has_owned(&self, child: &Record) -> bool {
+        self.entries.lock().owned.contains(child.uid())
     }
 
     pub fn status_so_far(&self, manager: &str) -> StatusSoFar {

@@ -59,6 +59,15 @@ impl Hash for Viewer {
 }
 
 impl Interest {
+    /// In the state of a watch, a link or a kind. No step changes it, since no object lacks a name.
+    pub fn in_state_of(id: CacheId) -> Self {
+        Self { cache: id, subject: Subject::Key(Key::from("")), aspect: Aspect::Membership }
+    }
+
+    pub fn is_in_a_state(&self) -> bool {
+        matches!(&self.subject, Subject::Key(key) if key.name().is_empty())
+    }
+
     /// Whether the same question would now get another answer. It may run the user's code.
     pub fn is_changed_by(&self, step: &Step) -> bool {
         let is_within = |state: &&Arc<Record>| match &self.subject {

@@ -3,6 +3,7 @@
 pub mod alternatives;
 pub mod backoff;
 pub mod bucket;
+pub mod destination;
 pub mod error;
 pub mod fields;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub mod version;
 mod view;
 
 pub use {
+    destination::{ClusterName, Destination},
     error::{Error, ErrorKind, Result},
     hash::{HashMap, HashSet, digest},
     ids::{Address, CacheId, ClusterId, FeedId, RunId},

@@ -16,6 +16,8 @@ pub struct Health {
     pub failures: u64,
     pub heard: Option<Instant>,
     pub relists: Relists,
+    /// How often there has been a reason to try again at once.
+    pub nudges: u64,
     /// Grows whenever something changes here that somebody may be waiting for.
     pub serial: u64,
 }
@@ -54,6 +56,12 @@ impl Health {
         self.relists.wanted += 1;
         self.serial += 1;
         self.relists.wanted
+    }
+
+    /// Cuts short the wait after a failure.
+    pub fn nudge(&mut self) {
+        self.nudges += 1;
+        self.serial += 1;
     }
 
     /// Whether that request has been met, or an attempt to meet it has failed.

@@ -290,7 +290,8 @@ impl Reflector {
         if stream.as_ref().and_then(|stream| stream.flowing).is_some_and(|since| now - since > LONG_WATCH) {
             self.progress();
         }
-        let is_refusal = !error.is_passing() && !error.is(ErrorKind::UnknownKind);
+        // Credentials that are being rotated say nothing of the request.
+        let is_refusal = !error.is_passing() && !matches!(error.kind(), ErrorKind::UnknownKind | ErrorKind::Unauthorized);
         match (&self.phase, stream) {
             // A server without streaming lists refuses at once or in the stream, or never marks the end.
             (Phase::List { .. }, Some(_))

@@ -4,6 +4,7 @@ use super::{
     messages::{Cause, Ended, Mapped, Notice, Opinion, Started},
     pace::{Hold, Pace, explain},
     queue::{Lane, Queue, Slot, Stage},
+    workers::Workers,
 };
 use crate::{
     journal::{Interest, Report},
@@ -40,6 +41,7 @@ pub struct Rules {
 pub struct Scheduler {
     rules: Rules,
     primaries: HashMap<Key, Primary>,
+    workers: Workers,
     // These four only find primaries. All that is known of one is in its record.
     queue: Queue,
     interests: Interests,
@@ -75,6 +77,8 @@ struct Slowed {
 pub struct Load {
     pub primaries: usize,
     pub running: usize,
+    /// Those of them that wait without a worker.
+    pub aside: usize,
     pub slowed: usize,
     pub queued_live: usize,
     pub queued_routine: usize,
@@ -99,7 +103,7 @@ impl Scheduler {
     pub fn new(rules: Rules, random: fastrand::Rng) -> Self {
         let queue = Queue::new(rules.primaries, rules.backoff, rules.retry_rate, rules.period, random);
         let (primaries, interests, running, slowed, notices) = Default::default();
-        Self { rules, primaries, queue, interests, running, slowed, notices }
+        Self { workers: Workers::new(rules.workers), rules, primaries, queue, interests, running, slowed, notices }
     }
 
     /// Takes the primaries that the cache holds when the controller starts.
@@ -142,11 +146,35 @@ impl Scheduler {
         }
     }
 
+    /// Wakes those who depend on a watch, a link or a kind.
+    pub fn state_changed(&mut self, id: CacheId, news: &Arc<str>, now: Instant) {
+        let mut concerned: Vec<Key> = self.interests.primaries(&Interest::in_state_of(id)).cloned().collect();
+        concerned.sort_unstable();
+        concerned.iter().for_each(|key| self.wake(key, Cause::State(news.clone()), now));
+    }
+
+    pub fn is_depended_on(&self, id: CacheId) -> bool {
+        self.interests.primaries(&Interest::in_state_of(id)).next().is_some()
+    }
+
+    /// A cache has other namespaces from now on. A run under way still reads the old ones, so it may ask after a step
+    /// that it will not be shown.
+    pub fn rescoped(&mut self, id: CacheId, now: Instant) {
+        let news: Arc<str> = "the operator's namespaces have changed".into();
+        let running: Vec<Key> = self.running.iter().map(|(_, key)| key.clone()).collect();
+        running.iter().for_each(|key| self.wake(key, Cause::State(news.clone()), now));
+        self.state_changed(id, &news, now);
+    }
+
     /// Steps have been dropped, and any primary may have been concerned.
     pub fn missed(&mut self, gap: &Gap, now: Instant) {
         gap.comings_and_goings().for_each(|news| self.follow_primary(news));
+        self.wake_all(&Cause::Gap, now);
+    }
+
+    pub fn wake_all(&mut self, cause: &Cause, now: Instant) {
         for (key, primary) in &mut self.primaries {
-            self.queue.wake(key, &mut primary.slot, Cause::Gap, now);
+            self.queue.wake(key, &mut primary.slot, cause.clone(), now);
         }
     }
 
@@ -232,7 +260,7 @@ impl Scheduler {
 
     /// Begins the next run, if somebody waits and a worker is free.
     pub fn start(&mut self, now: Instant) -> Option<Started> {
-        if self.running.len() >= self.rules.workers {
+        if !self.workers.may_start(self.running.len()) {
             return None;
         }
         let (key, since) = self.queue.pop()?;
@@ -248,10 +276,28 @@ impl Scheduler {
         Some(Started { key, cause, waited: now - since })
     }
 
+    /// A run gives up its worker while it waits.
+    pub fn step_aside(&mut self, key: &Key) {
+        if self.primaries.get(key).is_some_and(|primary| primary.run.is_some()) {
+            self.workers.step_aside(key);
+        }
+    }
+
+    /// Its wait is over. Says whether it must now wait until [`Scheduler::resume`] names it.
+    pub fn come_back(&mut self, key: &Key) -> bool {
+        self.workers.come_back(key)
+    }
+
+    /// Gives a free worker to a run that has come back.
+    pub fn resume(&mut self) -> Option<Key> {
+        self.workers.resume(self.running.len())
+    }
+
     pub fn ended(&mut self, key: &Key, ending: Ending, report: &Report, now: Instant) -> Option<Ended> {
         let primary = self.primaries.get_mut(key)?;
         let Run { since, went, successor } = primary.run.take()?;
         self.running.remove(&(since, key.clone()));
+        self.workers.ended(key);
         if let Some(last) = went {
             self.forget(last);
             if let Some(news) = successor {
@@ -305,6 +351,7 @@ impl Scheduler {
         Load {
             primaries: self.primaries.len(),
             running: self.running.len(),
+            aside: self.workers.aside(),
             slowed: self.slowed.len(),
             queued_live: self.queue.depth(Lane::Edited) + self.queue.depth(Lane::Live),
             queued_routine: self.queue.depth(Lane::Routine),
@@ -326,6 +373,7 @@ impl Scheduler {
             Stage::Idle if primary.slot.retry_place.is_some() => "waiting for its turn to retry",
             Stage::Idle => "idle",
             Stage::Waiting { .. } => "queued",
+            Stage::Running { .. } if self.workers.is_aside(key) => "waiting for a watch or a cluster",
             Stage::Running { .. } => "running",
         };
         let waits_on = primary.subscriptions.held().cloned().collect();

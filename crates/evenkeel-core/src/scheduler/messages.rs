@@ -17,12 +17,15 @@ pub enum Cause {
     Gap,
     Clock,
     WorkEnded,
+    /// That of a watch, a link, a kind or the namespaces has changed, as this tells.
+    State(Arc<str>),
 }
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Changed(news) => return news.fmt(f),
+            Self::State(news) => news,
             Self::Start => "start",
             Self::Periodic => "periodic run",
             Self::Stream => "trigger stream",

@@ -14,6 +14,7 @@ mod retries;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod workers;
 
 pub use {
     backlog::{Admission, Backlog, Gap},

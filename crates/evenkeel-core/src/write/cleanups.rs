@@ -16,6 +16,11 @@ impl Cleanups {
         self.controllers.insert(controller, (primaries, HashSet::default()));
     }
 
+    /// Its cache has other namespaces now.
+    pub fn follow(&mut self, controller: &str, primaries: &CacheSpec) {
+        self.controllers.get_mut(controller).into_iter().for_each(|(spec, _)| spec.clone_from(primaries));
+    }
+
     pub fn leave(&mut self, controller: &str) {
         self.controllers.remove(controller);
     }

@@ -25,6 +25,9 @@ pub struct OwnerMark {
     name: String,
     pub uid: String,
     child: String,
+    /// The owner is in another cluster. So the same operator, if it runs beside the child, takes it for no stray.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub remote: bool,
 }
 
 impl OwnerMark {
@@ -37,7 +40,12 @@ impl OwnerMark {
             name: key.name().into(),
             uid: uid.into(),
             child: child.to_string(),
+            remote: false,
         }
+    }
+
+    pub(super) fn in_another_cluster(self, remote: bool) -> Self {
+        Self { remote, ..self }
     }
 
     /// The label and the annotation, as a part of an object's metadata.

@@ -13,6 +13,7 @@ mod finalizer;
 mod host;
 mod intent;
 mod labelled;
+mod leftovers;
 mod managed;
 mod notes;
 mod nulls;
@@ -37,10 +38,11 @@ pub use {
     host::{Cached, Host, Outgoing, Reply, Sent, Verb},
     intent::Intent,
     labelled::{Marks, OWNER_LABEL, labelled_for},
+    leftovers::Whereabouts,
     notes::Notes,
     nulls::schema_of,
     order::{Place, WriteOrder},
-    own::{Child, can_refer, is_unwanted},
+    own::{Child, can_refer, is_child, is_unwanted},
     patch::PatchBody,
     preconditions::Preconditions,
     recreate::says_immutable,

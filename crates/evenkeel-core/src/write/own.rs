@@ -37,6 +37,8 @@ pub struct Child {
     pub create_only: bool,
     /// The primary has recorded that it may have such a child here.
     pub by_label: bool,
+    /// It is in another cluster than its owner.
+    pub is_remote: bool,
     pub recreate: Option<Propagation>,
 }
 
@@ -53,10 +55,19 @@ pub fn is_unwanted(
     run: &Journal,
     manager: Option<&str>,
 ) -> Result<bool> {
-    if child.terminating || run.tried_to_own(address) {
+    if child.terminating || run.tried_to_own(address) || run.has_owned(child) {
         return Ok(false);
     }
     manager.map_or(Ok(true), |manager| is_applied_by(child, kind, manager))
+}
+
+/// Whether it is this manager's child of the owner with this UID, by a reference or by label.
+pub fn is_child(record: &Record, kind: &Kind, manager: &str, owner_uid: &str) -> Result<bool> {
+    match record.controller() {
+        Some(owner) => Ok(owner.uid == owner_uid && is_applied_by(record, kind, manager)?),
+        None if record.label(OWNER_LABEL).is_none() => Ok(false),
+        None => Ok(Marks::on(record, kind, manager)?.proven_uid.is_some_and(|uid| uid == owner_uid)),
+    }
 }
 
 /// Whether `manager` has applied anything to the object.
@@ -158,7 +169,8 @@ impl<H: Host> Writer<'_, H> {
     /// The part of the metadata that names the owner.
     fn owner_marks(&self, child: &Child, mut others_references: Vec<Value>) -> Value {
         if child.by_label {
-            return OwnerMark::new(&child.owner_kind, &child.owner_key, &child.owner_uid, &self.key).to_metadata();
+            let mark = OwnerMark::new(&child.owner_kind, &child.owner_key, &child.owner_uid, &self.key);
+            return mark.in_another_cluster(child.is_remote).to_metadata();
         }
         others_references.push(owner_reference(child));
         json!({"ownerReferences": others_references})

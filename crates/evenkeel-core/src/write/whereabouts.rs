@@ -1,11 +1,12 @@
-//! What a primary records of its children by label, before the first is made: where they may be.
+//! What a primary records of its children, before the first is made: where they may be.
 //!
-//! A finalizer of the same name as the annotation holds the primary until they have been deleted. So neither a crash nor
-//! a later program that no longer declares their kind can strand one.
+//! It records those by label, and those of kinds that the program does not declare. A finalizer of the same name as the
+//! annotation holds the primary until the former have been deleted. So neither a crash nor a later program that no
+//! longer uses their kind can strand one.
 
 use super::{basis::Basis, host::Host, patch::PatchBody, writer::Writer};
 use crate::{
-    model::{CacheSpec, Error, ErrorKind, Key, Kind, Result, upstream::kube_core::PartialObjectMeta},
+    model::{CacheSpec, Destination, Error, ErrorKind, Key, Kind, Result, kind::split_api_version, upstream::kube_core::PartialObjectMeta},
     object::Record,
 };
 use serde::{Deserialize, Serialize};
@@ -25,8 +26,15 @@ pub struct ChildScope {
     kind: String,
     plural: String,
     namespaced: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     namespaces: Option<BTreeSet<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     names: Option<BTreeSet<String>>,
+    #[serde(flatten)]
+    pub destination: Destination,
+    /// They have owner references and no label, so the garbage collector sees to them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_reference: bool,
 }
 
 impl ChildScope {
@@ -38,7 +46,17 @@ impl ChildScope {
             namespaced: kind.is_namespaced(),
             namespaces: namespaces.filter(|_| kind.is_namespaced()),
             names,
+            destination: Destination::default(),
+            by_reference: false,
         }
+    }
+
+    pub fn at(self, destination: Destination) -> Self {
+        Self { destination, ..self }
+    }
+
+    pub fn held_by_reference(self) -> Self {
+        Self { by_reference: true, ..self }
     }
 
     pub fn kind(&self) -> Kind {
@@ -51,13 +69,29 @@ impl ChildScope {
     }
 
     /// At any API version, since a later program may have moved on from one that is no longer served.
-    fn includes(&self, other: &Self) -> bool {
+    pub fn includes(&self, other: &Self) -> bool {
         let has_all = |these: &Option<BTreeSet<String>>, those: &Option<BTreeSet<String>>| {
             these.as_ref().is_none_or(|these| those.as_ref().is_some_and(|those| those.is_subset(these)))
         };
-        self.kind().same_resource(&other.kind())
-            && has_all(&self.namespaces, &other.namespaces)
-            && has_all(&self.names, &other.names)
+        self.is_beside(other) && has_all(&self.namespaces, &other.namespaces) && has_all(&self.names, &other.names)
+    }
+
+    /// Whether they differ at most in their version, namespaces and names.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        self.plural == other.plural
+            && self.destination == other.destination
+            && self.by_reference == other.by_reference
+            && split_api_version(&self.api_version).0 == split_api_version(&other.api_version).0
+    }
+
+    /// The same, in the namespaces of those beside it too. So namespaces that come and go add no entries.
+    fn widened_by(mut self, recorded: &[Self]) -> Self {
+        for other in recorded {
+            if self.is_beside(other) && self.destination.is_home() && self.names == other.names {
+                self.namespaces = self.namespaces.as_ref().zip(other.namespaces.as_ref()).map(|(ours, its)| ours | its);
+            }
+        }
+        self
     }
 
     /// The lists that find all that is there.
@@ -96,33 +130,65 @@ pub fn child_scopes(primary: &Record, kind: &Kind, manager: &str, declared: &[Ch
 }
 
 impl<H: Host> Writer<'_, H> {
-    /// Sees to it that the primary with this UID has the finalizer, and records the scope.
-    pub async fn record_child_scope(&self, uid: &str, scope: &ChildScope) -> Result<()> {
-        let (manager, mut conflicts) = (&self.options.manager, 0);
-        let name = children_finalizer(manager);
-        loop {
-            let cached = self.host.cached(&self.key).await?;
-            let primary = cached.record().filter(|it| it.uid() == uid).ok_or_else(|| self.conflict("it has gone"))?;
-            let is_held = primary.has_finalizer(self.kind, &name);
-            if is_held && child_scopes(primary, self.kind, manager, &[])?.iter().any(|known| known.includes(scope)) {
-                return Ok(());
-            }
-            if primary.terminating && !is_held {
+    /// Sees to it that the primary with this UID records the scope, and has the finalizer if that needs it. Returns the
+    /// scopes of which both now hold.
+    pub async fn record_child_scope(&self, uid: &str, scope: &ChildScope) -> Result<Vec<ChildScope>> {
+        let add = |primary: &Record, is_held: bool, places: &mut Vec<ChildScope>| {
+            if primary.terminating && !is_held && !scope.by_reference {
                 let message = format!(
                     "{} {} is terminating, so nothing would delete a child by label that it made now; use `apply`",
                     self.kind, self.key
                 );
                 return Err(Error::new(ErrorKind::Misuse, message));
             }
-            let places = child_scopes(primary, self.kind, manager, std::slice::from_ref(scope))?;
-            let mut patch = json!({"annotations": {&name: json!({"format": FORMAT, "places": places}).to_string()}});
-            if !is_held {
-                patch["finalizers"] = [self.finalizers_but(&name, primary)?, vec![name.clone()]].concat().into();
+            if !places.iter().any(|known| known.includes(scope)) {
+                let wider = scope.clone().widened_by(places);
+                places.retain(|known| !wider.includes(known));
+                places.insert(0, wider);
             }
-            let (patch, basis) = (PatchBody::Merge(json!({"metadata": patch})), Basis::of(primary.clone()));
-            match self.finish(self.send_patch(&patch, &basis).await).await {
+            Ok(is_held || !scope.by_reference)
+        };
+        self.change_record(uid, add).await
+    }
+
+    /// None of the primary's children is left in these.
+    pub async fn forget_child_scopes(&self, uid: &str, emptied: &[ChildScope]) -> Result<()> {
+        let remove = |_: &Record, is_held: bool, places: &mut Vec<ChildScope>| {
+            places.retain(|known| !emptied.contains(known));
+            Ok(is_held)
+        };
+        self.change_record(uid, remove).await.map(drop)
+    }
+
+    /// `change` is told whether the primary has the finalizer, and says whether it must.
+    async fn change_record(
+        &self,
+        uid: &str,
+        change: impl Fn(&Record, bool, &mut Vec<ChildScope>) -> Result<bool>,
+    ) -> Result<Vec<ChildScope>> {
+        let (manager, mut conflicts) = (&self.options.manager, 0);
+        let name = children_finalizer(manager);
+        loop {
+            let cached = self.host.cached(&self.key).await?;
+            let primary = cached.record().filter(|it| it.uid() == uid).ok_or_else(|| self.conflict("it has gone"))?;
+            let (is_held, recorded) =
+                (primary.has_finalizer(self.kind, &name), child_scopes(primary, self.kind, manager, &[])?);
+            let mut places = recorded.clone();
+            let must_hold = change(primary, is_held, &mut places)?;
+            let mut result = Ok(());
+            if places != recorded || must_hold != is_held {
+                let record = (!places.is_empty()).then(|| json!({"format": FORMAT, "places": places}).to_string());
+                let mut patch = json!({"annotations": {&name: record}});
+                if must_hold != is_held {
+                    patch["finalizers"] = [self.finalizers_but(&name, primary)?, vec![name.clone()]].concat().into();
+                }
+                let (patch, basis) = (PatchBody::Merge(json!({"metadata": patch})), Basis::of(primary.clone()));
+                result = self.finish(self.send_patch(&patch, &basis).await).await.map(drop);
+            }
+            places.retain(|place| must_hold || place.by_reference);
+            match result {
                 Err(error) if error.is_stale() && conflicts < RESENDS => conflicts += 1,
-                result => return result.map(drop),
+                result => return result.map(|()| places),
             }
         }
     }
@@ -131,7 +197,25 @@ impl<H: Host> Writer<'_, H> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::labels::is_qualified_name;
+    use crate::model::{ClusterName, destination::Reference, labels::is_qualified_name};
+
+    #[test]
+    fn a_place_is_stored_in_a_form_that_never_changes() {
+        let cluster = Some(ClusterName::Secret(Reference::to(&Key::new("fleet", "east")), "value".into()));
+        let destination = Destination { cluster, account: Some(Reference::to(&Key::new("shop", "deployer"))) };
+        let kind = Kind::namespaced("apps/v1", "Deployment", "deployments");
+        let places = [
+            ChildScope::new(&kind, Some(["shop".into()].into()), None).at(destination),
+            ChildScope::new(&kind, None, None).held_by_reference(),
+        ];
+        let stored = json!([
+            {"apiVersion": "apps/v1", "kind": "Deployment", "plural": "deployments", "namespaced": true,
+                "namespaces": ["shop"], "cluster": {"secret": [["fleet", "east"], "value"]}, "account": ["shop", "deployer"]},
+            {"apiVersion": "apps/v1", "kind": "Deployment", "plural": "deployments", "namespaced": true, "byReference": true},
+        ]);
+        assert_eq!(json!(places), stored);
+        assert_eq!(serde_json::from_value::<Vec<ChildScope>>(stored).unwrap(), places);
+    }
 
     #[test]
     fn each_manager_has_a_valid_finalizer_of_its_own_that_never_changes() {

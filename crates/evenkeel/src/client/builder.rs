@@ -1,6 +1,7 @@
 use super::{
     handle::Client,
-    state::{ClientState, check_manager},
+    lineage::Lineage,
+    state::{ClientState, Layout, check_manager},
 };
 use crate::{
     cluster::{
@@ -13,7 +14,7 @@ use crate::{
     wire::config::ConfigSource,
 };
 use evenkeel_core::model::pacer::Rate;
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, time::Duration};
 
 /// Describes a [`Client`].
 #[must_use]
@@ -94,9 +95,9 @@ impl ClientBuilder {
                 watch?.merge_into(&mut watches)?;
             }
             let connection = Connection::open(self.connecting, Telemetry::default()).await?;
-            let client = ClientState::new(&connection, self.manager, watches);
-            client.synced().await?;
-            Ok(Client(Arc::new(client)))
+            let client = Lineage::fixed(ClientState::new(&connection, self.manager), Layout::of(watches));
+            client.present().synced().await?;
+            Ok(Client(client))
         })
     }
 }

@@ -1,4 +1,4 @@
-use super::{macros::opaque_debug, permission::Permission, read::not_cached, scope::Scope};
+use super::{lineage::Lineage, macros::opaque_debug, permission::Permission, read::not_cached, scope::Scope};
 use crate::{
     cluster::{Listener, decoder::Decoder},
     model::{Error, HashMap, Key, Kind, Object, Result},
@@ -22,9 +22,11 @@ use std::{
 /// It never holds up the watch. While its reader is slow, the changes to one key merge into one, so it takes no more
 /// room than the keys do. A new UID is a deletion and then a creation. It yields an error only if it cannot start,
 /// and then ends; otherwise it never ends. It keeps its client's watches running.
+///
+/// When an operator begins to serve a namespace, the objects there appear. When it ceases to, nothing is told.
 #[must_use = "streams do nothing unless polled"]
 pub struct Changes<K> {
-    scope: Scope,
+    client: Arc<Lineage>,
     subscription: Result<(Arc<Backlog>, Arc<Decoder>), Option<Error>>,
     object: PhantomData<fn() -> K>,
 }
@@ -75,7 +77,8 @@ impl Listener for Backlog {
 }
 
 impl<K: Object> Changes<K> {
-    pub(super) fn new(scope: Scope, kind: Option<&Kind>) -> Self {
+    pub(super) fn new(client: Arc<Lineage>, kind: Option<&Kind>) -> Self {
+        let scope = Scope::of(client.present());
         let subscribe = || {
             let resolved = scope.resolve::<K>(kind, &Permission::List)?;
             let cache = &resolved.used.ok_or_else(|| not_cached(&resolved.kind, "follow its changes"))?.cache;
@@ -86,15 +89,15 @@ impl<K: Object> Changes<K> {
                 return Err(Error::misuse(message));
             }
             let backlog = Arc::new(Backlog::default());
-            cache.feeds(None).for_each(|feed| feed.listen(Arc::<Backlog>::downgrade(&backlog), |_| ()));
+            client.listen(cache.id, &(Arc::downgrade(&backlog) as _), |_| ());
             Ok((backlog, cache.decoder.clone()))
         };
-        Self { subscription: subscribe().map_err(Some), scope, object: PhantomData }
+        Self { subscription: subscribe().map_err(Some), client, object: PhantomData }
     }
 
     /// The kind, for a dynamic type. The stream starts from this call.
     pub fn kind(self, kind: &Kind) -> Self {
-        Self::new(self.scope, Some(kind))
+        Self::new(self.client, Some(kind))
     }
 }
 

@@ -38,6 +38,7 @@ where
             }
         });
         let leaves = (OnEnd(move || connection.writes.lock().leave(&place)), ended.drop_guard());
+        let abroad = target.scope.venue.is_some().then(|| target.scope.clone());
         let task = async move {
             let _until_it_ends = (leaves, keeps_the_run);
             for write in earlier.iter().filter(|_| !target.key.name().is_empty()) {
@@ -53,6 +54,11 @@ where
         };
         let unknown = |cause| Error::new(ErrorKind::OutcomeUnknown, format!("a write was cut short: {cause}"));
         let task = env::on_behalf_of(env::sender(), task);
-        env::spawn(task.in_current_span()).await.map_err(|error| unknown(error.to_string()))?.map_err(unknown)?
+        let task = env::spawn(task.in_current_span());
+        let ended = async { task.await.map_err(|error| unknown(error.to_string()))?.map_err(unknown)? };
+        match abroad {
+            Some(scope) => Box::pin(scope.patiently(ended)).await,
+            None => ended.await,
+        }
     })
 }

@@ -1,5 +1,6 @@
 use super::{
     macros::{opaque_debug, read_options},
+    on_demand::{Need, Watching},
     permission::Permission,
     read::ReadOptions,
     scope::Scope,
@@ -44,8 +45,8 @@ impl<K: Object> Get<K> {
 
     /// Reads only this view of the object. A run is woken when the value changes, or the object comes or goes.
     pub fn view<V: PartialEq + Send + Sync + 'static>(self, view: &View<K, V>) -> Call<Option<Arc<V>>> {
-        let (lens, Self { scope, key, options, .. }) = (Lens::of(view), self);
-        Call::new(async move {
+        let lens = Lens::of(view);
+        self.when_ready(|Self { scope, key, options, .. }| Call::new(async move {
             options.check_for_view()?;
             let resolved = scope.resolve::<K>(options.kind.as_ref(), &Permission::Get)?;
             let (kind, key) = (&*resolved.kind, scope.locate(&resolved.kind, key, &Permission::Get)?);
@@ -57,7 +58,7 @@ impl<K: Object> Get<K> {
             let record = options.read(&scope, kind, &key, Shape::of_object(K::metadata_api())).await?;
             scope.show(kind, &key, record.as_ref(), Look::Glimpse, tracked.is_some());
             record.map(|record| lens.show(&record, kind, cache.map(|cache| &*cache.decoder))).transpose()
-        })
+        }))
     }
 
     /// The feed, if it is all that this read needs.
@@ -109,6 +110,16 @@ impl<K: Object> Get<K> {
     }
 }
 
+impl<K: Object> Watching for Get<K> {
+    fn scope(&mut self) -> &mut Scope {
+        &mut self.scope
+    }
+
+    fn need(&self) -> Result<Option<Need>> {
+        self.options.need::<K>(self.key.namespace().or(self.scope.namespace()), Permission::Get)
+    }
+}
+
 impl<K: Object> IntoFuture for Get<K> {
     type Output = Result<Option<Arc<K>>, Error>;
     type IntoFuture = Call<Option<Arc<K>>>;
@@ -117,7 +128,7 @@ impl<K: Object> IntoFuture for Get<K> {
     fn into_future(self) -> Self::IntoFuture {
         match self.hot() {
             Some(object) => Call::ready(Ok(Some(object))),
-            None => self.start().unwrap_or_else(|error| Call::ready(Err(error))),
+            None => self.when_ready(|get| get.start().unwrap_or_else(|error| Call::ready(Err(error)))),
         }
     }
 }

@@ -1,6 +1,6 @@
-use super::{changes::Changes, macros::verbs, scope::Scope, state::ClientState, wait::Wait};
+use super::{changes::Changes, lineage::Lineage, macros::verbs, scope::Scope, wait::Wait};
 use crate::{
-    cluster::{discovery::discover, status::CacheStatus},
+    cluster::{Connection, status::CacheStatus},
     model::{Call, Key, Kind, Object, upstream::kube},
 };
 use std::{fmt, sync::Arc};
@@ -27,7 +27,7 @@ use std::{fmt, sync::Arc};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Client(pub(crate) Arc<ClientState>);
+pub struct Client(pub(crate) Arc<Lineage>);
 
 impl Client {
     verbs!();
@@ -48,35 +48,38 @@ impl Client {
     ///
     /// To see what is there as well, call this first and [`list`](Self::list) second.
     pub fn changes<T: Object>(&self) -> Changes<T> {
-        Changes::new(self.scope(), None)
+        Changes::new(self.0.clone(), None)
     }
 
     /// Asks the server for a kind's plural and scope. It fails with [`UnknownKind`](crate::ErrorKind::UnknownKind) if the
     /// server has no such kind.
     pub fn discover(&self, api_version: &str, kind: &str) -> Call<Kind> {
-        let (transport, api_version, kind) =
-            (self.0.connection.transport.clone(), api_version.to_owned(), kind.to_owned());
-        Call::new(async move { discover(&transport, &api_version, &kind).await })
+        self.scope().discover(api_version, kind)
     }
 
     /// The size and health of each cache that this client reads.
     pub fn caches(&self) -> Vec<CacheStatus> {
-        self.0.caches.iter().map(|used| used.cache.status()).collect()
+        self.0.present().caches.iter().map(|used| used.cache.status()).collect()
     }
 
     /// The underlying client, for logs, exec and the rest. Its writes count as somebody else's, and it never retries.
     /// Under an election, a controller's or a leader task's is refused its writes once the Lease is lost.
     pub fn kube(&self) -> kube::Client {
-        self.0.kube()
+        self.0.bare.kube()
     }
 
+    #[inline]
     pub(crate) fn scope(&self) -> Scope {
-        Scope { client: self.0.clone(), run: None }
+        Scope::of(self.0.present())
+    }
+
+    pub(crate) fn connection(&self) -> &Arc<Connection> {
+        &self.0.bare.connection
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("field_manager", &self.0.manager).finish_non_exhaustive()
+        f.debug_struct("Client").field("field_manager", &self.0.bare.manager).finish_non_exhaustive()
     }
 }

@@ -1,5 +1,6 @@
 use super::{
     macros::{opaque_debug, read_options},
+    on_demand::{Need, Watching},
     permission::Permission,
     read::ReadOptions,
     scope::{Resolved, Scope},
@@ -92,40 +93,42 @@ impl<K: Object> List<K> {
     /// [`skip_undecodable`](Self::skip_undecodable), an object whose value cannot be computed is left out.
     pub fn view<V: PartialEq + Send + Sync + 'static>(self, view: &View<K, V>) -> Call<Vec<(Key, Arc<V>)>> {
         let lens = Lens::of(view);
-        Call::new(async move {
-            self.selection.options.check_for_view()?;
-            let (resolved, shape) = (self.resolve()?, Shape::of_object(K::metadata_api()));
-            let records = self.find(&resolved, shape, Some(Look::Glimpse), |cache| lens.aspect(cache)).await?;
-            let decoder = resolved.used.map(|used| &*used.cache.decoder);
-            let mut values = Vec::with_capacity(records.len());
-            for record in records.iter() {
-                match lens.show(record, &resolved.kind, decoder) {
-                    Ok(value) => values.push((record.key.clone(), value)),
-                    Err(_) if self.skip_undecodable => {}
-                    Err(error) => return Err(error),
-                }
-                consume_budget().await;
+        self.when_ready(|list| Call::new(list.views(lens)))
+    }
+
+    async fn views<V: PartialEq + Send + Sync + 'static>(self, lens: Lens<K, V>) -> Result<Vec<(Key, Arc<V>)>> {
+        self.selection.options.check_for_view()?;
+        let (resolved, shape) = (self.resolve()?, Shape::of_object(K::metadata_api()));
+        let records = self.find(&resolved, shape, Some(Look::Glimpse), |cache| lens.aspect(cache)).await?;
+        let decoder = resolved.used.map(|used| &*used.cache.decoder);
+        let mut values = Vec::with_capacity(records.len());
+        for record in records.iter() {
+            match lens.show(record, &resolved.kind, decoder) {
+                Ok(value) => values.push((record.key.clone(), value)),
+                Err(_) if self.skip_undecodable => {}
+                Err(error) => return Err(error),
             }
-            Ok(values)
-        })
+            consume_budget().await;
+        }
+        Ok(values)
     }
 
     /// Reads only the objects' keys, in order. A run is woken only when an object begins or ceases to match.
     ///
     /// It decodes and fetches nothing that an index does not need, so objects that would not decode are among them.
     pub fn keys(self) -> Call<Vec<Key>> {
-        Call::new(async move {
-            let records =
-                self.find(&self.resolve()?, Shape::Metadata, Some(Look::Glimpse), |_| Aspect::Membership).await?;
-            Ok(records.iter().map(|record| record.key.clone()).collect())
-        })
+        self.members(Some(Look::Glimpse), |records| records.iter().map(|record| record.key.clone()).collect())
     }
 
     /// Reads only how many [`keys`](Self::keys) there are.
     pub fn count(self) -> Call<usize> {
-        Call::new(
-            async move { Ok(self.find(&self.resolve()?, Shape::Metadata, None, |_| Aspect::Membership).await?.len()) },
-        )
+        self.members(None, <[_]>::len)
+    }
+
+    fn members<T: Send + 'static>(self, look: Option<Look>, tell: fn(&[Arc<Record>]) -> T) -> Call<T> {
+        self.when_ready(move |list| {
+            Call::new(async move { Ok(tell(&list.find(&list.resolve()?, Shape::Metadata, look, |_| Aspect::Membership).await?)) })
+        })
     }
 
     fn resolve(&self) -> Result<Resolved<'_>> {
@@ -182,12 +185,24 @@ impl<K: Object> List<K> {
     }
 }
 
+impl<K: Object> Watching for List<K> {
+    fn scope(&mut self) -> &mut Scope {
+        &mut self.scope
+    }
+
+    fn need(&self) -> Result<Option<Need>> {
+        let Self { scope, selection, .. } = self;
+        let kind = Kind::resolve::<K>(selection.options.kind.as_ref())?;
+        selection.options.need::<K>(selection.namespace(scope, &kind), Permission::List)
+    }
+}
+
 impl<K: Object> IntoFuture for List<K> {
     type Output = Result<Listing<K>, Error>;
     type IntoFuture = Call<Listing<K>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Call::new(self.list())
+        self.when_ready(|list| Call::new(list.list()))
     }
 }
 

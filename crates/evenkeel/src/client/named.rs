@@ -6,7 +6,7 @@
 use super::{scope::Scope, state::ClientState, target::Target};
 use crate::{
     cluster::{Connection, waiter::Waiter, watch::CheckedWatch},
-    model::{CacheSpec, Key, Kind, Result, Version},
+    model::{CacheSpec, Key, Kind, Object, Result, Version},
     wire::transport::Repeat,
 };
 use evenkeel_core::{
@@ -21,7 +21,7 @@ pub(crate) struct Named(Arc<Target>);
 
 impl Named {
     pub fn new(connection: &Arc<Connection>, manager: &str, kind: Kind, key: Key) -> Self {
-        let scope = Scope { client: Arc::new(ClientState::new(connection, manager.into(), Vec::new())), run: None };
+        let scope = Scope::of(Arc::new(ClientState::new(connection, manager.into())));
         let mut target = Target::new(scope, kind, key);
         (target.options.force, target.repeat) = (true, Some(Repeat::Never));
         Self(Arc::new(target))
@@ -29,6 +29,10 @@ impl Named {
 
     pub async fn get(&self) -> Result<Option<Value>> {
         self.live(&self.key).await?.map(|record| self.whole(&record)).transpose()
+    }
+
+    pub async fn get_as<K: Object>(&self) -> Result<Option<K>> {
+        self.live(&self.key).await?.map(|record| record.decode_object(&self.kind)).transpose()
     }
 
     /// Fails with a conflict if the object exists. A POST would need the right to create any name.
@@ -64,7 +68,7 @@ impl Named {
     pub fn watch(&self) -> Result<Waiter> {
         let spec = CacheSpec { metadata_only: true, ..CacheSpec::everything(self.kind.clone()) }.of_one(&self.key);
         let connection = &self.scope.client.connection;
-        let (cache, _) = connection.use_cache(&CheckedWatch::implied(spec));
+        let (cache, _) = connection.use_cache(&CheckedWatch::implied(spec), None);
         let waiter = Waiter::new(cache.clone(), self.key.clone());
         connection.start(&cache);
         waiter

@@ -1,13 +1,14 @@
 use super::{
     detach::detach,
     macros::opaque_debug,
+    on_demand::{Need, Watching},
     permission::Permission,
     run::{Mandate, RunState},
     scope::Scope,
     target::{Choices, Target},
 };
-use crate::model::{Call, Error, Freshness, Key, Kind, Object, Result};
-use evenkeel_core::write::{Child, Intent, Propagation, QuantityPaths, can_refer, to_sparse_json};
+use crate::model::{Call, Error, ErrorKind, Freshness, Key, Kind, Object, Result};
+use evenkeel_core::write::{Child, ChildScope, Intent, Propagation, QuantityPaths, can_refer, to_sparse_json};
 use serde::Serialize;
 use serde_json::Value;
 use std::{marker::PhantomData, sync::Arc};
@@ -106,6 +107,14 @@ impl<K: Object> Own<K> {
         let Target { scope, kind, key, .. } = &target;
         // First, so that `prune` spares a child whose `own` has failed for any reason.
         run.journal.try_to_own(scope.address(kind, key));
+        let place = place_of_child(scope, &run, kind, key)?;
+        if let Some(place) = &place {
+            let visits = &mut *run.visits.lock();
+            let is_declared = scope.venue.is_none() && run.mandate.grants.declares(kind, &Permission::Own);
+            if visits.whereabouts.tried(place) && !is_declared {
+                visits.owned.push((kind.clone(), scope.client.clone(), scope.venue.clone()));
+            }
+        }
         let (child, quantities) = child?;
         if create_only && recreate.is_some() {
             let fault =
@@ -113,17 +122,16 @@ impl<K: Object> Own<K> {
             return Err(Error::misuse(fault));
         }
         let Mandate { controller, grants, .. } = &*run.mandate;
-        if recreate.is_some() && grants.check_name(controller, kind, &Permission::Create, key).is_err() {
+        if recreate.is_some() && scope.venue.is_none() && grants.check_name(controller, kind, &Permission::Create, key).is_err() {
             return Err(Error::misuse(format!(
                 "the dry run of `recreate_if_immutable` needs the right to create any name; add \
                  `.uses(Access::<{kind}>::create())` to the controller {controller:?}"
             )));
         }
-        let can_refer = can_refer(key, run.key());
-        let by_label =
-            run.mandate.child_scopes(kind).find(|(_, scope)| !can_refer && scope.covers(key)).map(|(at, _)| at);
-        if let Some(used) = scope.client.cache_of(kind).filter(|_| can_refer || by_label.is_some()) {
-            scope.route(used, used.cache.covering_feed(key)?, &Freshness::Cached)?;
+        let by_label = place.as_ref().is_some_and(|place| !place.by_reference);
+        if let Some(used) = scope.client.cache_of(kind).filter(|_| by_label || can_refer(key, run.key())) {
+            let feed = used.cache.covering_feed(key).map_err(|error| scope.placed(scope.not_covered(error)))?;
+            scope.route(used, feed, &Freshness::Cached)?;
         }
         let mut child = Child {
             intent: Intent::new(child, quantities, kind, key)?,
@@ -132,32 +140,73 @@ impl<K: Object> Own<K> {
             owner_uid: run.journal.primary_uid(),
             adopt,
             create_only,
-            by_label: by_label.is_some(),
+            by_label,
+            is_remote: scope.cluster_name().is_some(),
             recreate,
         };
         target.writer().prepare(&mut child)?;
         Ok(detach(target, async move |target| {
-            if let Some(place) = by_label.filter(|_| !target.options.dry_run) {
-                record_on_primary(&target.scope, run, place).await?;
+            if let Some(place) = place.filter(|_| !target.options.dry_run) {
+                record_on_primary(run.clone(), place).await?;
             }
             let writer = target.writer();
             let record = writer.finish(writer.own(child).await).await?;
+            run.journal.owns(&record);
             target.decode_result(&record)
         }))
     }
 }
 
-/// Has the primary record this one of the controller's child scopes, once in a run.
-async fn record_on_primary(scope: &Scope, run: Arc<RunState>, place: usize) -> Result<()> {
-    let primary = Target::new(scope.clone(), run.mandate.kind.clone(), run.key().clone());
+/// What the primary must record before it has such a child. `None` for one that the declarations alone lead to.
+fn place_of_child(scope: &Scope, run: &RunState, kind: &Kind, key: &Key) -> Result<Option<ChildScope>> {
+    let Mandate { controller, grants, records_children, .. } = &*run.mandate;
+    if let Some(venue) = &scope.venue {
+        let undeclared = || {
+            let message = format!("the controller {controller:?} may not own {kind} {key} there; add `.owns_remotely()`");
+            scope.placed(Error::new(ErrorKind::Undeclared, message))
+        };
+        let watched = scope.client.cache_of(kind).map(|used| used.cache.spec.namespaces.as_deref().cloned());
+        let place = ChildScope::new(kind, watched.unwrap_or_else(|| venue.namespaces.clone()), None);
+        return records_children.then(|| Some(place.at(venue.destination.clone()))).ok_or_else(undeclared);
+    }
+    let any_kind = run.home.any_kind.as_ref().map(|any_kind| any_kind.allowed.clone());
+    if can_refer(key, run.key()) {
+        let own_namespace = || run.key().namespace().map(|name| [name.into()].into());
+        let undeclared = any_kind.filter(|_| !grants.declares(kind, &Permission::Own));
+        return Ok(undeclared.map(|allowed| ChildScope::new(kind, own_namespace().or(allowed), None).held_by_reference()));
+    }
+    let declared = run.home.by_label.iter().find(|place| place.kind().same_endpoint(kind) && place.covers(key));
+    Ok(declared.cloned().or_else(|| any_kind.map(|allowed| ChildScope::new(kind, allowed, None))))
+}
+
+/// Has the primary record the place, once in a run.
+async fn record_on_primary(run: Arc<RunState>, place: ChildScope) -> Result<()> {
+    if run.visits.lock().recorded.iter().any(|known| known.includes(&place)) {
+        return Ok(());
+    }
+    let primary = Target::of_primary(&run);
     let record = async move |primary: Target| {
-        if !run.recorded_scopes.lock().contains(&place) {
-            primary.writer().record_child_scope(&run.journal.primary_uid(), &run.mandate.by_label[place]).await?;
-            run.recorded_scopes.lock().push(place);
-        }
+        let recorded = primary.writer().record_child_scope(&run.journal.primary_uid(), &place).await?;
+        run.visits.lock().recorded = recorded;
         Ok(())
     };
     detach(primary, record).await
+}
+
+impl<K: Object> Watching for Own<K> {
+    fn scope(&mut self) -> &mut Scope {
+        &mut self.scope
+    }
+
+    /// It also notes the attempt, so that pruning spares the child whatever becomes of the watch.
+    fn need(&self) -> Result<Option<Need>> {
+        let Self { scope, run, .. } = self;
+        let kind = Kind::resolve::<K>(self.choices.kind.as_ref())?;
+        // The call itself names the fault.
+        let Ok(key) = kind.locate(self.key.clone(), scope.namespace()) else { return Ok(None) };
+        run.journal.try_to_own(scope.address(&kind, &key));
+        Ok(Some(Need { namespace: key.namespace().map(Into::into), kind, permission: Permission::Own }))
+    }
 }
 
 impl<K: Object> IntoFuture for Own<K> {
@@ -165,7 +214,7 @@ impl<K: Object> IntoFuture for Own<K> {
     type IntoFuture = Call<Arc<K>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.start().unwrap_or_else(|error| Call::ready(Err(error)))
+        self.when_ready(|own| own.start().unwrap_or_else(|error| Call::ready(Err(error))))
     }
 }
 

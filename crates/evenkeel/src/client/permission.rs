@@ -16,6 +16,7 @@ pub(crate) enum Permission {
     Status,
     Subresource { name: String, verb: String },
     Events,
+    Impersonate,
 }
 
 #[derive(Clone)]
@@ -29,11 +30,21 @@ pub(crate) struct Grant {
 pub(crate) struct Grants {
     all: Vec<Grant>,
     has_names: bool,
+    any_kind: bool,
 }
 
 impl Grants {
-    pub fn new(all: Vec<Grant>) -> Self {
-        Self { has_names: all.iter().any(|grant| grant.names.is_some()), all }
+    pub fn new(all: Vec<Grant>, any_kind: bool) -> Self {
+        Self { has_names: all.iter().any(|grant| grant.names.is_some()), all, any_kind }
+    }
+
+    /// Whether a declaration of this very kind allows it.
+    pub fn declares(&self, kind: &Kind, needed: &Permission) -> bool {
+        self.of(kind, needed).next().is_some()
+    }
+
+    fn allows_on_any_kind(&self, needed: &Permission) -> bool {
+        self.any_kind && *needed != Permission::Impersonate
     }
 
     fn of<'a>(&'a self, kind: &'a Kind, needed: &'a Permission) -> impl Iterator<Item = &'a Grant> {
@@ -48,7 +59,7 @@ impl Grants {
         needed: &Permission,
         type_name: impl FnOnce() -> Option<String>,
     ) -> Result<()> {
-        if self.of(kind, needed).next().is_some() {
+        if self.declares(kind, needed) || self.allows_on_any_kind(needed) {
             return Ok(());
         }
         let (action, shorthand, access) = needed.wording();
@@ -65,7 +76,7 @@ impl Grants {
     #[inline]
     pub fn check_name(&self, controller: &str, kind: &Kind, needed: &Permission, key: &Key) -> Result<()> {
         let allows = |grant: &Grant| grant.names.as_ref().is_none_or(|names| names.contains(key.name()));
-        if !self.has_names || self.of(kind, needed).any(allows) {
+        if !self.has_names || self.allows_on_any_kind(needed) || self.of(kind, needed).any(allows) {
             return Ok(());
         }
         let (action, ..) = needed.wording();
@@ -106,6 +117,7 @@ impl Permission {
             Self::Create | Self::Patch | Self::Replace | Self::Delete => ("write", Some("writes"), "write()"),
             Self::Own => ("own", Some("owns"), "own()"),
             Self::Status => ("write the status of", None, r#"subresource("status", &["patch", "update"])"#),
+            Self::Impersonate => ("impersonate", None, "impersonate()"),
             Self::Events => ("record Events on", None, "events()"),
             Self::Subresource { name, .. } if name == "eviction" => ("evict", None, "evict()"),
             Self::Subresource { name, .. } if name == "scale" => ("scale", None, "scale()"),

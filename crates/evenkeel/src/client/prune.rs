@@ -1,5 +1,5 @@
 use super::{
-    delete::Delete, macros::opaque_debug, permission::Permission, run::RunState, scope::Scope, selection::Selection,
+    delete::Delete, macros::opaque_debug, on_demand::{Need, Watching}, permission::Permission, run::RunState, scope::Scope, selection::Selection,
 };
 use crate::model::{Call, Error, Key, Kind, Object, Result, Shape, upstream::kube::core::DynamicObject};
 use evenkeel_core::{journal::Aspect, write::is_unwanted};
@@ -67,12 +67,24 @@ impl<K: Object> Prune<K> {
     }
 }
 
+impl<K: Object> Watching for Prune<K> {
+    fn scope(&mut self) -> &mut Scope {
+        &mut self.scope
+    }
+
+    fn need(&self) -> Result<Option<Need>> {
+        let kind = Kind::resolve::<K>(self.kind.as_ref())?;
+        let namespace = self.scope.namespace().filter(|_| !self.scope.owns_by_label(&kind)).map(Into::into);
+        Ok(Some(Need { kind, namespace, permission: Permission::Own }))
+    }
+}
+
 impl<K: Object> IntoFuture for Prune<K> {
     type Output = Result<Vec<Key>, Error>;
     type IntoFuture = Call<Vec<Key>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Call::new(self.prune())
+        self.when_ready(|prune| Call::new(prune.prune()))
     }
 }
 

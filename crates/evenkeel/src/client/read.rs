@@ -1,6 +1,6 @@
 //! Where a read is answered, and the reading of one record.
 
-use super::{scope::Scope, state::CacheUse};
+use super::{on_demand::Need, permission::Permission, scope::Scope, state::CacheUse};
 use crate::{
     cluster::{
         feed::Feed,
@@ -25,6 +25,13 @@ pub(crate) struct ReadOptions {
 }
 
 impl ReadOptions {
+    /// What a read with these options starts a watch for. One that neither subscribes nor wants the cache starts none.
+    pub(super) fn need<K: Object>(&self, namespace: Option<&str>, permission: Permission) -> Result<Option<Need>> {
+        let is_live = self.ignores_selectors || self.freshness.as_ref().is_some_and(|it| *it != Freshness::Cached);
+        let need = Need { kind: Kind::resolve::<K>(self.kind.as_ref())?, namespace: namespace.map(Into::into), permission };
+        Ok(Some(need).filter(|_| !(self.untracked && is_live)))
+    }
+
     pub fn freshness(&self, kind: &Kind, used: Option<&CacheUse>) -> Result<Freshness> {
         match (&self.freshness, used) {
             (Some(Freshness::Cached), _) if self.ignores_selectors => Err(Error::misuse(format!(
@@ -96,7 +103,7 @@ impl Scope {
         };
         let feed = match used.cache.covering_feed(key) {
             Ok(feed) => feed,
-            Err(error) if *freshness == Freshness::Cached => return Err(error),
+            Err(error) if *freshness == Freshness::Cached => return Err(self.not_covered(error)),
             Err(_) => {
                 return Box::pin(self.read_live(&used.cache.spec.in_any_namespace(), key, freshness, shape)).await;
             }

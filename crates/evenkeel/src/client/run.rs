@@ -1,16 +1,14 @@
 //! What the calls of one run share: what it may do, its journal, and its way to the scheduler.
 
-use super::permission::{Grants, Permission};
+use super::{demand::Demand, permission::{Grants, Permission}, state::ClientState, venue::Visits};
 use crate::{
     env,
-    model::{Address, ClusterId, Error, ErrorKind, Key, Kind, Result, RunId},
+    model::{Address, Error, ErrorKind, Key, Kind, Result, RunId},
 };
-use evenkeel_core::{
-    journal::{Interest, Journal},
-    write::ChildScope,
-};
+use evenkeel_core::journal::{Interest, Journal};
 use parking_lot::Mutex;
-use std::sync::Arc;
+use std::sync::{Arc, atomic::{AtomicUsize, Ordering::SeqCst}};
+use tokio::sync::oneshot;
 use tokio_util::{
     sync::CancellationToken,
     task::{TaskTracker, task_tracker::TaskTrackerToken},
@@ -19,38 +17,41 @@ use tokio_util::{
 /// What all the runs of one controller have in common.
 pub(crate) struct Mandate {
     pub controller: Arc<str>,
-    pub cluster: ClusterId,
     pub kind: Kind,
     pub grants: Grants,
-    /// Where it may have children by label.
-    pub by_label: Vec<ChildScope>,
+    /// The kinds that it has declared as its children's.
+    pub owned: Vec<Kind>,
+    /// Its primaries may record where their children are.
+    pub records_children: bool,
+    pub demand: Demand,
     /// Cancelled when the controller has stopped.
     pub stopped: CancellationToken,
-}
-
-impl Mandate {
-    /// Each with its place among all.
-    pub fn child_scopes<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = (usize, &'a ChildScope)> {
-        self.by_label.iter().enumerate().filter(|(_, scope)| scope.kind().same_endpoint(kind))
-    }
 }
 
 pub(crate) struct RunState {
     pub id: RunId,
     pub mandate: Arc<Mandate>,
     pub journal: Journal,
-    /// Which of the mandate's child scopes the primary is known to record.
-    pub recorded_scopes: Mutex<Vec<usize>>,
+    /// The controller's caches, as they were when the run began.
+    pub home: Arc<ClientState>,
+    pub visits: Mutex<Visits>,
+    /// How many of its calls wait without a worker.
+    waits: AtomicUsize,
     ask: Box<dyn Fn(Interest) + Send + Sync>,
     /// Writes outlive a cancelled run, and its end waits for them. It is closed once the run has ended.
     writes: TaskTracker,
 }
 
 impl RunState {
-    pub fn new(mandate: Arc<Mandate>, key: &Key, ask: impl Fn(Interest) + Send + Sync + 'static) -> Self {
-        let journal = Journal::new(Address::new(mandate.cluster, &mandate.kind, key));
-        let (id, recorded_scopes) = (RunId(env::next_id()), Mutex::default());
-        Self { id, mandate, journal, recorded_scopes, ask: Box::new(ask), writes: TaskTracker::new() }
+    pub fn new(
+        mandate: Arc<Mandate>,
+        home: Arc<ClientState>,
+        key: &Key,
+        ask: impl Fn(Interest) + Send + Sync + 'static,
+    ) -> Self {
+        let journal = Journal::new(Address::new(home.connection.id, &mandate.kind, key));
+        let (id, (visits, waits)) = (RunId(env::next_id()), Default::default());
+        Self { id, mandate, journal, home, visits, waits, ask: Box::new(ask), writes: TaskTracker::new() }
     }
 
     /// The primary's.
@@ -81,6 +82,23 @@ impl RunState {
         (self.ask)(interest);
     }
 
+    /// Has the run woken when the operator's namespaces change.
+    pub fn depend_on_the_namespaces(&self) {
+        if let Some(primaries) = self.home.cache_of(&self.mandate.kind).filter(|_| self.home.served.is_some()) {
+            self.ask(Interest::in_state_of(primaries.cache.id));
+        }
+    }
+
+    /// Gives up the run's worker for a wait, and then waits for one.
+    pub async fn aside<T>(&self, wait: impl Future<Output = T>) -> T {
+        let mut aside = Aside::begin(self);
+        let result = wait.await;
+        if let Some(worker) = aside.end() {
+            let _ = worker.await;
+        }
+        result
+    }
+
     /// The run does not end until the token is dropped. It is taken first, so that an end cannot slip past the check.
     pub fn begin_write(&self) -> Result<TaskTrackerToken> {
         let token = self.writes.token();
@@ -91,5 +109,28 @@ impl RunState {
     pub async fn end(&self) {
         self.writes.close();
         self.writes.wait().await;
+    }
+}
+
+/// One wait. If it is dropped, the run goes on while it asks for its worker.
+struct Aside<'a>(Option<&'a RunState>);
+
+impl<'a> Aside<'a> {
+    fn begin(run: &'a RunState) -> Self {
+        if run.waits.fetch_add(1, SeqCst) == 0 && !run.writes.is_closed() {
+            run.mandate.demand.audience.get().inspect(|audience| audience.step_aside(run.key()));
+        }
+        Self(Some(run))
+    }
+
+    fn end(&mut self) -> Option<oneshot::Receiver<()>> {
+        let run = self.0.take().filter(|run| run.waits.fetch_sub(1, SeqCst) == 1 && !run.writes.is_closed())?;
+        Some(run.mandate.demand.audience.get()?.come_back(run.key()))
+    }
+}
+
+impl Drop for Aside<'_> {
+    fn drop(&mut self) {
+        self.end();
     }
 }

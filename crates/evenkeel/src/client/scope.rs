@@ -2,11 +2,12 @@ use super::{
     permission::Permission,
     run::RunState,
     state::{CacheUse, ClientState},
+    venue::Venue,
 };
 use crate::{
     cluster::Cache,
     env::{Act, Happening, Phase},
-    model::{Address, Key, Kind, Object, Result, kind::type_name},
+    model::{Address, Error, Key, Kind, Object, Result, kind::type_name},
     wire::transport::Transport,
 };
 use evenkeel_core::{
@@ -20,6 +21,8 @@ use std::{borrow::Cow, sync::Arc};
 pub(crate) struct Scope {
     pub client: Arc<ClientState>,
     pub run: Option<Arc<RunState>>,
+    /// Where a run makes it, if not in its own cluster and name.
+    pub venue: Option<Arc<Venue>>,
 }
 
 /// The kind that a call is about, and the caller's cache of it.
@@ -29,6 +32,15 @@ pub(crate) struct Resolved<'a> {
 }
 
 impl Scope {
+    #[inline]
+    pub fn of(client: Arc<ClientState>) -> Self {
+        Self { client, run: None, venue: None }
+    }
+
+    pub fn of_run(run: &Arc<RunState>) -> Self {
+        Self { client: run.home.clone(), run: Some(run.clone()), venue: None }
+    }
+
     pub fn transport(&self) -> &Transport {
         &self.client.connection.transport
     }
@@ -49,8 +61,10 @@ impl Scope {
             Some(used) => Cow::Borrowed(used.cache.kind()),
             None => Cow::Owned(Kind::resolve::<K>(given)?),
         };
-        if let Some(run) = &self.run {
-            run.admit(&kind, needed, || given.is_none().then(type_name::<K>))?;
+        match (&self.run, &self.venue) {
+            (Some(run), None) => run.admit(&kind, needed, || given.is_none().then(type_name::<K>))?,
+            (Some(run), Some(_)) => run.check_running()?,
+            (None, _) => {}
         }
         Ok(Resolved { kind, used })
     }
@@ -59,7 +73,7 @@ impl Scope {
     #[inline]
     pub fn locate(&self, kind: &Kind, key: Key, needed: &Permission) -> Result<Key> {
         let key = kind.locate(key, self.namespace())?;
-        if let Some(run) = &self.run {
+        if let Some(run) = self.run.as_ref().filter(|_| self.venue.is_none()) {
             run.mandate.grants.check_name(&run.mandate.controller, kind, needed, &key)?;
         }
         Ok(key)
@@ -71,6 +85,21 @@ impl Scope {
             let (subject, aspect) = question();
             run.ask(Interest { cache: cache.id, subject, aspect });
         }
+    }
+
+    /// A namespace that a cache lacks may come to be served, which then wakes the run.
+    pub fn not_covered(&self, error: Error) -> Error {
+        self.run.iter().for_each(|run| run.depend_on_the_namespaces());
+        error
+    }
+
+    /// Whether the run's primary may have children of this kind here by label, and so in any namespace.
+    pub fn owns_by_label(&self, kind: &Kind) -> bool {
+        self.run.as_ref().is_some_and(|run| {
+            self.venue.is_some()
+                || (run.home.any_kind.is_some() && run.mandate.kind.is_namespaced())
+                || run.home.by_label.iter().any(|place| place.kind().same_endpoint(kind))
+        })
     }
 
     /// Tells those who observe a run.

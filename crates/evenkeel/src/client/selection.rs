@@ -90,6 +90,16 @@ impl Asked<'_> {
 }
 
 impl Selection {
+    /// The one that it covers, if the kind has namespaces. `None` is all.
+    pub fn namespace<'a>(&'a self, scope: &'a Scope, kind: &Kind) -> Option<&'a str> {
+        let namespace = match &self.namespaces {
+            Namespaces::One(namespace) => Some(namespace.as_str()),
+            Namespaces::Usual if !(self.owned && scope.owns_by_label(kind)) => scope.namespace(),
+            Namespaces::Usual | Namespaces::All => None,
+        };
+        namespace.filter(|_| kind.is_namespaced())
+    }
+
     /// `aspect` is what a run is then woken for.
     pub async fn find(
         &self,
@@ -105,7 +115,7 @@ impl Selection {
         let asked = Asked { query: &query, freshness: &freshness, metadata_only: !needs_body };
         let covering = resolved.used.filter(|used| freshness == Freshness::Cached || used.cache.spec.covers(namespace));
         if let Some(used) = covering {
-            used.cache.check_covers(namespace)?;
+            used.cache.check_covers(namespace).map_err(|error| scope.not_covered(error))?;
             if !self.options.untracked {
                 scope.subscribe(&used.cache, || (Subject::Query(query.clone()), aspect(&used.cache)));
             }
@@ -156,17 +166,15 @@ impl Selection {
     }
 
     fn query(&self, scope: &Scope, Resolved { kind, used }: &Resolved<'_>) -> Result<Query> {
-        let by_label =
-            self.owned && scope.run.as_ref().is_some_and(|run| run.mandate.child_scopes(kind).next().is_some());
-        let namespace = match &self.namespaces {
+        let by_label = self.owned && scope.owns_by_label(kind);
+        match &self.namespaces {
             Namespaces::One(_) if !kind.is_namespaced() => {
                 return Err(Error::misuse(format!("{kind} is cluster-scoped; remove `.namespace(..)`")));
             }
-            Namespaces::One(namespace) => check_namespace(namespace).map(|()| Some(namespace.clone()))?,
-            Namespaces::All => None,
-            Namespaces::Usual if by_label => None,
-            Namespaces::Usual => scope.namespace().filter(|_| kind.is_namespaced()).map(Into::into),
-        };
+            Namespaces::One(namespace) => check_namespace(namespace)?,
+            Namespaces::Usual | Namespaces::All => {}
+        }
+        let namespace = self.namespace(scope, kind).map(Into::into);
         let look_up = |index: &AnyIndex, value: String, used: Option<&CacheUse>| match used {
             Some(used) => Ok(Lookup { index: index.over(&used.cache.decoder), value }),
             None => {

@@ -3,13 +3,14 @@
 use crate::{
     cluster::{Cache, Connection, feed::Feed, watch::CheckedWatch},
     env,
-    model::{Error, Key, Kind, Result, upstream::kube},
+    model::{CacheId, Error, Key, Kind, Result, upstream::kube},
     wire::kube_client::kube_client,
 };
-use evenkeel_core::{election::Fence, reflector::Mirror};
+use evenkeel_core::{election::Fence, reflector::Mirror, write::ChildScope};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use std::{
+    collections::BTreeSet,
     sync::{Arc, OnceLock},
     time::Instant,
 };
@@ -18,12 +19,39 @@ pub(crate) struct ClientState {
     pub connection: Arc<Connection>,
     pub manager: String,
     pub caches: Vec<CacheUse>,
+    /// Where a controller has declared that it may have children by label.
+    pub by_label: Vec<ChildScope>,
+    pub any_kind: Option<AnyKind>,
+    /// The operator's namespaces, if it does not serve all.
+    pub served: Option<Arc<BTreeSet<String>>>,
     /// Webhooks and tasks must not wait for caches, which may be waiting for them.
     pub live_until_synced: bool,
     pub fence: Option<Arc<Fence>>,
     kube: OnceLock<kube::Client>,
     /// Caches that it does not read, and keeps running for others who come and go.
     lent: Mutex<Vec<Arc<Cache>>>,
+}
+
+/// What a reader's declarations come to, as far as that depends on the operator's namespaces.
+#[derive(Default)]
+pub(crate) struct Layout {
+    pub watches: Vec<CheckedWatch>,
+    pub by_label: Vec<ChildScope>,
+    pub any_kind: Option<AnyKind>,
+}
+
+impl Layout {
+    pub fn of(watches: Vec<CheckedWatch>) -> Self {
+        Self { watches, ..Self::default() }
+    }
+}
+
+/// The namespaces in which runs may use any kind. `None` is all.
+#[derive(Clone)]
+pub(crate) struct AnyKind {
+    pub watched: Option<BTreeSet<String>>,
+    /// Those that the rights reach, which primaries record.
+    pub allowed: Option<BTreeSet<String>>,
 }
 
 /// A shared cache, with what one reader declared of it.
@@ -44,14 +72,33 @@ impl CacheUse {
 }
 
 impl ClientState {
-    pub fn new(connection: &Arc<Connection>, manager: String, watches: Vec<CheckedWatch>) -> Self {
-        let take_up = |watch: CheckedWatch| {
-            let (cache, relists) = connection.use_cache(&watch);
-            CacheUse { cache, watch, relists }
+    /// It has no caches.
+    pub fn new(connection: &Arc<Connection>, manager: String) -> Self {
+        let (caches, by_label, any_kind, served, fence, kube, lent) = Default::default();
+        let connection = connection.clone();
+        Self { connection, manager, caches, by_label, any_kind, served, live_until_synced: false, fence, kube, lent }
+    }
+
+    /// The same writer there, with no caches.
+    pub fn in_cluster(&self, connection: &Arc<Connection>) -> Self {
+        Self::new(connection, self.manager.clone()).behind(self.fence.clone())
+    }
+
+    /// The same reader with these caches. Each takes the place of the one that it has of that kind.
+    pub fn laid_out(&self, Layout { watches, by_label, any_kind }: Layout) -> Self {
+        let take_up = |watch: CheckedWatch| match self.cache_of(&watch.spec.kind) {
+            Some(present) if present.cache.spec == watch.spec => present.clone(),
+            present => {
+                let (cache, relists) = self.connection.use_cache(&watch, present.map(|used| &*used.cache));
+                CacheUse { cache, watch, relists }
+            }
         };
-        let (connection, caches) = (connection.clone(), watches.into_iter().map(take_up).collect());
-        let (kube, lent) = Default::default();
-        Self { connection, manager, caches, live_until_synced: false, fence: None, kube, lent }
+        let (caches, live_until_synced) = (watches.into_iter().map(take_up).collect(), self.live_until_synced);
+        Self { caches, by_label, any_kind, live_until_synced, ..self.in_cluster(&self.connection) }
+    }
+
+    pub fn serving(self, namespaces: &Arc<BTreeSet<String>>) -> Self {
+        Self { served: Some(namespaces.clone()), ..self }
     }
 
     pub fn behind(self, fence: Option<Arc<Fence>>) -> Self {
@@ -64,6 +111,10 @@ impl ClientState {
 
     pub fn cache_of(&self, kind: &Kind) -> Option<&CacheUse> {
         self.caches.iter().find(|used| used.cache.kind().same_endpoint(kind))
+    }
+
+    pub fn cache_by_id(&self, id: CacheId) -> Option<&Arc<Cache>> {
+        self.caches.iter().map(|used| &used.cache).find(|cache| cache.id == id)
     }
 
     pub fn cache_for(&self, kind: &Kind, key: &Key) -> Option<&CacheUse> {

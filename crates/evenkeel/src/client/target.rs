@@ -1,6 +1,6 @@
 //! One object that is about to be written, and the host that carries the core writer's messages for it.
 
-use super::{permission::Permission, scope::Scope, state::check_manager};
+use super::{permission::Permission, run::RunState, scope::Scope, state::check_manager};
 use crate::{
     cluster::{feed::Feed, server::Fetch},
     env::{self, Act},
@@ -42,6 +42,10 @@ impl Target {
         Self { scope, kind, key, options, repeat: None }
     }
 
+    pub fn of_primary(run: &Arc<RunState>) -> Self {
+        Self::new(Scope::of_run(run), run.mandate.kind.clone(), run.key().clone())
+    }
+
     /// For a write of the user's. `key` may be bare.
     pub fn checked<K: Object>(scope: Scope, key: Key, choices: Choices, needed: Permission) -> Result<Self> {
         let Choices { kind, manager, options } = choices;
@@ -56,6 +60,7 @@ impl Target {
         };
         let kind = scope.resolve::<K>(kind.as_ref(), &needed)?.kind.into_owned();
         let key = scope.locate(&kind, key, &needed)?;
+        let scope = scope.with_running_cache(&kind, key.namespace());
         let manager = manager.unwrap_or_else(|| scope.client.manager.clone());
         let options = WriteOptions { manager, wants_body: !K::metadata_api(), ..options };
         Ok(Self { scope, kind, key, options, repeat: None })

@@ -12,6 +12,8 @@ pub(crate) struct Cache {
     pub decoder: Arc<Decoder>,
     /// Sorted by namespace. Those with none serve every namespace that has no feed of its own.
     pub(super) feeds: Vec<Arc<SharedFeed>>,
+    /// It has taken the place and the id of one with other namespaces.
+    pub(super) has_followed: bool,
 }
 
 impl Cache {

@@ -1,21 +1,22 @@
 //! One cluster: the way to it, and its caches and feeds for as long as somebody uses them.
 
 use super::{
-    cache::Cache, cooling, decoder::Decoder, discovery::Schemas, feed::Feed, shared_feed::SharedFeed,
+    cache::Cache, cooling, decoder::Decoder, discovery::Schemas, feed::Feed, registry::Registry, shared_feed::SharedFeed,
     watch::CheckedWatch,
 };
 use crate::{
     env::{self, Background, Telemetry},
-    model::{CacheId, CacheSpec, ClusterId, HashMap, Kind, Result, backoff::FOREVER, digest},
+    model::{CacheId, CacheSpec, ClusterId, Key, Kind, Result, backoff::FOREVER},
     wire::{
         config::ConfigSource,
+        line::{Line, Login},
         transport::{DEFAULT_TIMEOUT, Transport},
     },
 };
 use evenkeel_core::{model::pacer::Rate, object::hot::HotSet, write::WriteOrder};
 use parking_lot::Mutex;
 use std::{
-    sync::{Arc, Once, Weak},
+    sync::{Arc, Once},
     time::Duration,
 };
 use tokio_util::sync::CancellationToken;
@@ -46,52 +47,77 @@ impl Default for Connecting {
     }
 }
 
+/// One identity in one cluster.
 pub(crate) struct Connection {
     pub id: ClusterId,
+    /// The ServiceAccount that it impersonates. No other identity reads its caches.
+    pub account: Option<Key>,
     pub transport: Arc<Transport>,
     pub sync_timeout: Duration,
-    pub background: Background,
     /// The runtime of the program, on which it was opened.
     pub runtime: tokio::runtime::Handle,
-    pub schemas: Schemas,
+
+    // All the clusters of one client or operator share these.
+    pub background: Arc<Background>,
     pub hot: Arc<HotSet>,
     /// It starts with the first watch.
-    cooling: Once,
+    cooling: Arc<Once>,
+
+    // All the identities in one cluster share these.
+    pub schemas: Arc<Schemas>,
     /// Each token is cancelled when its write has ended.
-    pub writes: Mutex<WriteOrder<CancellationToken>>,
-    /// It holds nothing alive. No feed is locked or dropped under this.
-    registry: Mutex<Registry>,
-}
-
-#[derive(Default)]
-struct Registry {
-    /// In the order of their making.
-    caches: Vec<(CacheSpec, Weak<Cache>)>,
-    /// By [`place`], so that a write finds its feeds without a scan.
-    feeds: HashMap<u64, Vec<(CacheSpec, Weak<SharedFeed>)>>,
-}
-
-fn place(kind: &Kind, namespace: Option<&str>) -> u64 {
-    digest((kind.group(), kind.plural(), namespace))
+    pub writes: Arc<Mutex<WriteOrder<CancellationToken>>>,
+    registry: Arc<Mutex<Registry>>,
 }
 
 impl Connection {
     pub async fn open(settings: Connecting, telemetry: Telemetry) -> Result<Arc<Self>> {
         env::salt_hashes();
-        let transport =
-            Transport::connect(settings.source, settings.request_timeout, settings.rate, Arc::new(telemetry)).await?;
+        settings.rate.map(|rate| rate.check("requests")).transpose()?;
+        let line = Line::home(Login::with(settings.source).await?, settings.rate, &telemetry);
+        let (cooling, schemas, writes, registry) = Default::default();
         Ok(Arc::new(Self {
             id: ClusterId(env::next_id()),
-            transport,
+            account: None,
+            transport: Transport::new(line, settings.request_timeout, Arc::new(telemetry)),
             sync_timeout: settings.sync_timeout.min(FOREVER),
-            background: Background::new(),
             runtime: tokio::runtime::Handle::current(),
-            schemas: Schemas::default(),
+            background: Arc::new(Background::new()),
             hot: Arc::new(HotSet::new(settings.hot_set_budget.unwrap_or_else(|| env::memory_limit() / HOT_SHARE))),
-            cooling: Once::new(),
-            writes: Mutex::default(),
-            registry: Mutex::default(),
+            cooling,
+            schemas,
+            writes,
+            registry,
         }))
+    }
+
+    /// Another cluster, with the same settings, thread and hot set.
+    pub(super) fn to_another_cluster(&self, login: Login) -> Arc<Self> {
+        let Transport { timeout, telemetry, .. } = &*self.transport;
+        let transport = Transport::new(Line::remote(login, telemetry), *timeout, telemetry.clone());
+        let (id, (schemas, writes, registry)) = (ClusterId(env::next_id()), Default::default());
+        Arc::new(Self { id, schemas, writes, registry, ..self.through(transport, None) })
+    }
+
+    /// The same cluster. What either identity writes, the caches of both hear of.
+    pub fn as_account(&self, account: &Key) -> Result<Arc<Self>> {
+        Ok(Arc::new(self.through(self.transport.impersonating(account)?, Some(account.clone()))))
+    }
+
+    fn through(&self, transport: Arc<Transport>, account: Option<Key>) -> Self {
+        Self {
+            id: self.id,
+            account,
+            transport,
+            sync_timeout: self.sync_timeout,
+            runtime: self.runtime.clone(),
+            background: self.background.clone(),
+            hot: self.hot.clone(),
+            cooling: self.cooling.clone(),
+            schemas: self.schemas.clone(),
+            writes: self.writes.clone(),
+            registry: self.registry.clone(),
+        }
     }
 
     pub fn telemetry(&self) -> &Telemetry {
@@ -99,37 +125,30 @@ impl Connection {
     }
 
     /// The cache for this watch, made if nobody has one. Also the relist that each of its feeds must have made before
-    /// it is fresh enough for this user.
-    pub fn use_cache(&self, watch: &CheckedWatch) -> (Arc<Cache>, Vec<u64>) {
-        let cache = self.find_or_make(&watch.spec);
+    /// it is fresh enough for this user. With a `predecessor`, it is a new cache that has that one's id.
+    pub fn use_cache(&self, watch: &CheckedWatch, predecessor: Option<&Cache>) -> (Arc<Cache>, Vec<u64>) {
+        let cache = self.find_or_make(&watch.spec, predecessor);
         let relists = cache.feeds.iter().map(|feed| feed.admit(watch)).collect();
         (cache, relists)
     }
 
-    fn find_or_make(&self, spec: &CacheSpec) -> Arc<Cache> {
-        let registry = &mut *self.registry.lock();
-        if let Some(cache) = find(&registry.caches, spec) {
+    fn find_or_make(&self, spec: &CacheSpec, predecessor: Option<&Cache>) -> Arc<Cache> {
+        let (registry, account) = (&mut *self.registry.lock(), self.account.as_ref());
+        if let Some(cache) = predecessor.is_none().then(|| registry.cache(account, spec)).flatten() {
             return cache;
         }
-        registry.caches.retain(|(_, cache)| cache.strong_count() > 0);
-        registry.feeds.retain(|_, feeds| {
-            feeds.retain(|(_, feed)| feed.strong_count() > 0);
-            !feeds.is_empty()
-        });
-        let decoder = Arc::new(Decoder::new(spec, self.hot.clone(), self.transport.telemetry.clone()));
-        let feed = |spec: CacheSpec| {
-            let known = registry.feeds.entry(place(&spec.kind, spec.namespace())).or_default();
-            find(known, &spec).unwrap_or_else(|| {
-                let feed = Feed::new(spec.clone(), self.transport.clone(), self.hot.clone());
-                let feed = Arc::new(SharedFeed::new(feed));
-                known.reserve_exact(1);
-                known.push((spec, Arc::downgrade(&feed)));
-                feed
-            })
+        registry.forget_the_dead();
+        let (id, decoder) = match predecessor {
+            Some(Cache { id, decoder, .. }) => (*id, decoder.clone()),
+            None => {
+                let decoder = Decoder::new(spec, self.hot.clone(), self.transport.telemetry.clone());
+                (CacheId(env::next_id()), Arc::new(decoder))
+            }
         };
-        let feeds = spec.feeds().into_iter().map(feed).collect();
-        let cache = Arc::new(Cache { id: CacheId(env::next_id()), spec: spec.clone(), decoder, feeds });
-        registry.caches.push((spec.clone(), Arc::downgrade(&cache)));
+        let make = |spec: CacheSpec| SharedFeed::new(Feed::new(spec, self.transport.clone(), self.hot.clone()));
+        let feeds = spec.feeds().into_iter().map(|spec| registry.feed(account, spec, make)).collect();
+        let cache = Arc::new(Cache { id, spec: spec.clone(), decoder, feeds, has_followed: predecessor.is_some() });
+        registry.add_cache(account, &cache);
         cache
     }
 
@@ -140,28 +159,26 @@ impl Connection {
     }
 
     pub fn cache(&self, spec: &CacheSpec) -> Option<Arc<Cache>> {
-        find(&self.registry.lock().caches, spec)
+        self.registry.lock().cache(self.account.as_ref(), spec)
     }
 
+    /// Those of this identity, in the order of their making.
     pub fn caches(&self) -> Vec<Arc<Cache>> {
-        self.registry.lock().caches.iter().filter_map(|(_, cache)| cache.upgrade()).collect()
+        self.registry.lock().caches(self.account.as_ref())
     }
 
-    /// Every feed that a write in this namespace concerns, at any API version.
+    /// Those of every identity.
+    pub fn feeds(&self) -> Vec<Arc<SharedFeed>> {
+        self.registry.lock().feeds()
+    }
+
+    /// Every feed that a write in this namespace concerns, at any API version and of any identity.
     pub fn feeds_of(&self, kind: &Kind, namespace: Option<&str>) -> Vec<Arc<SharedFeed>> {
-        let registry = self.registry.lock();
-        let places = [None].into_iter().chain(namespace.map(Some)).map(|namespace| place(kind, namespace));
-        let feeds = places.filter_map(|place| registry.feeds.get(&place)).flatten();
-        let concerned = feeds.filter(|(spec, _)| spec.kind.same_resource(kind) && spec.covers(namespace));
-        concerned.filter_map(|(_, feed)| feed.upgrade()).collect()
+        self.registry.lock().feeds_of(kind, namespace)
     }
 
     /// Stops every watch, whoever still uses it.
     pub fn stop_watches(&self) {
-        self.caches().iter().flat_map(|cache| &cache.feeds).for_each(|feed| feed.stop());
+        self.feeds().iter().for_each(|feed| feed.stop());
     }
-}
-
-fn find<T>(known: &[(CacheSpec, Weak<T>)], spec: &CacheSpec) -> Option<Arc<T>> {
-    known.iter().filter(|(other, _)| other == spec).find_map(|(_, held)| held.upgrade())
 }

@@ -1,8 +1,5 @@
 use crate::{
-    env::{
-        Happening, Telemetry,
-        metrics::{Counter, series},
-    },
+    env::{Happening, Telemetry, metrics::Counter},
     model::{CacheSpec, Kind, Object, Result},
 };
 use evenkeel_core::object::{
@@ -15,7 +12,7 @@ use std::sync::Arc;
 /// Decodes the records of one cache, and offers the results to the hot set.
 pub(crate) struct Decoder {
     kind: Kind,
-    undecodable: Counter,
+    pub(super) undecodable: Counter,
     hot: Arc<HotSet>,
     scales: Scales,
     pub telemetry: Arc<Telemetry>,
@@ -23,8 +20,7 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub fn new(spec: &CacheSpec, hot: Arc<HotSet>, telemetry: Arc<Telemetry>) -> Self {
-        let undecodable = series(&telemetry.metrics.undecodable, &[("cache", &spec.to_string())]);
-        Self { kind: spec.kind.clone(), undecodable, hot, scales: Scales::default(), telemetry }
+        Self { kind: spec.kind.clone(), undecodable: Counter::default(), hot, scales: Scales::default(), telemetry }
     }
 
     pub fn read<T: Object>(&self, record: &Arc<Record>, demand: Demand) -> Result<Arc<T>> {

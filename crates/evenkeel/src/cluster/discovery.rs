@@ -61,16 +61,21 @@ pub(crate) async fn served(transport: &Transport, kind: &Kind) -> Served {
         Ok(None) => Definition::Missing,
         Err(_) => Definition::Unknown,
     };
-    Served { definition, discovery: find_at_any_version(transport, kind).await.unwrap_or(Discovery::Unclear) }
+    let discovery = match at_any_version(transport, kind).await {
+        Ok(Some(_)) => Discovery::Has,
+        Ok(None) => Discovery::Lacks,
+        Err(_) => Discovery::Unclear,
+    };
+    Served { definition, discovery }
 }
 
 /// It starts from the list of groups, because a 404 for one group could come from anybody.
-async fn find_at_any_version(transport: &Transport, kind: &Kind) -> Result<Discovery> {
+pub(crate) async fn at_any_version(transport: &Transport, kind: &Kind) -> Result<Option<Kind>> {
     let mut versions = vec!["v1".to_owned()];
     if !kind.group().is_empty() {
         let APIGroupList { groups } = document(transport, Request::groups()).await?;
         if groups.is_empty() {
-            return Ok(Discovery::Unclear);
+            return Err(malformed("it is no discovery document"));
         }
         let listed = groups.into_iter().filter(|group| group.name == kind.group()).flat_map(|group| group.versions);
         versions = listed.map(|listed| listed.version).collect();
@@ -79,13 +84,13 @@ async fn find_at_any_version(transport: &Transport, kind: &Kind) -> Result<Disco
         let list: APIResourceList = document(transport, Request::discovery(kind.group(), &version)).await?;
         // Any JSON object decodes as a list that is empty.
         if list.group_version.is_empty() {
-            return Ok(Discovery::Unclear);
+            return Err(malformed("it is no discovery document"));
         }
         if list.resources.iter().any(|resource| resource.name == kind.plural()) {
-            return Ok(Discovery::Has);
+            return Ok(Some(Kind::new(&list.group_version, kind.name(), kind.plural(), kind.is_namespaced())));
         }
     }
-    Ok(Discovery::Lacks)
+    Ok(None)
 }
 
 /// The schemas of the custom resources that have been written with a null in them.

@@ -13,7 +13,7 @@ use crate::{
     },
 };
 use evenkeel_core::{
-    reflector::{Answer, Order, Pager, Reflector},
+    reflector::{Answer, Mirror, Order, Pager, Reflector},
     store::Table,
 };
 use std::sync::Arc;
@@ -25,14 +25,19 @@ struct Driver {
     reflector: Reflector,
     intake: Intake,
     pager: Pager,
+    /// How many there had been when the last attempt began.
+    nudges: u64,
 }
 
 /// Never returns.
 pub(super) async fn run(feed: Arc<Feed>) {
     let reflector = Reflector::new(feed.transport.timeout, env::random());
-    let mut driver = Driver { intake: Intake::new(&feed.spec), pager: Pager::default(), reflector, feed };
+    let mut driver = Driver { intake: Intake::new(&feed.spec), pager: Pager::default(), nudges: 0, reflector, feed };
     loop {
         let order = driver.feed.read(|mirror| driver.reflector.next(mirror, env::now()));
+        if !matches!(order, Order::Wait { .. }) {
+            driver.nudges = driver.feed.read(|mirror| mirror.health.nudges);
+        }
         driver.pass_on_notices();
         driver.feed.transport.telemetry.emit(Happening::FeedOrder { feed: &driver.feed.spec, order: &order });
         let answer = match contain_async(driver.carry_out(order)).await {
@@ -74,7 +79,7 @@ impl Driver {
     /// All but a watch is boxed, or each of a thousand idle watches would keep the room for it.
     async fn carry_out(&mut self, order: Order) -> Result<Answer> {
         let (feed, serving) = (self.feed.clone(), self.reflector.serving());
-        let relist_is_wanted = |limit| feed.wait_until(limit, move |mirror| mirror.health.relists.wanted > serving);
+        let relist_is_wanted = move |mirror: &Mirror| mirror.health.relists.wanted > serving;
         let (request, listing) = match order {
             Order::List(freshness) => return Box::pin(self.list(&freshness)).await,
             Order::CheckForRestore => {
@@ -86,7 +91,9 @@ impl Driver {
             }
             Order::Wait { at_least, at_most } => {
                 env::sleep(at_least).await;
-                relist_is_wanted(at_most.saturating_sub(at_least)).await;
+                let nudges = self.nudges;
+                let is_over = |mirror: &Mirror| relist_is_wanted(mirror) || mirror.health.nudges > nudges;
+                feed.wait_until(at_most.saturating_sub(at_least), is_over).await;
                 return Ok(Answer::Interrupted);
             }
             Order::Watch { from, seconds } => {
@@ -100,7 +107,7 @@ impl Driver {
         };
         tokio::select! {
             biased;
-            _ = relist_is_wanted(FOREVER) => Ok(Answer::Interrupted),
+            _ = feed.wait_until(FOREVER, relist_is_wanted) => Ok(Answer::Interrupted),
             answer = self.watch(&request, listing) => answer,
         }
     }

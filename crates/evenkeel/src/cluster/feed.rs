@@ -26,6 +26,14 @@ const INDEX_BATCH: usize = 64;
 /// Hears of every step, in order. It is called with the feed locked, so it only takes note.
 pub(crate) trait Listener: Send + Sync {
     fn changed(&self, step: &Step);
+
+    fn health_changed(&self, _feed: FeedId, _mirror: &Mirror) {}
+
+    /// Its cache is about to have other namespaces.
+    fn rescoped(&self) {}
+
+    /// An object's namespace has left its cache. That is no deletion.
+    fn left(&self, _step: &Step) {}
 }
 
 /// Whoever holds it does a piece of work that the others would only repeat.
@@ -81,6 +89,9 @@ impl Feed {
         let result = change(&mut state.mirror);
         let (steps, health_changed) = (std::mem::take(&mut state.mirror.steps), state.mirror.health.serial != serial);
         state.publish(&steps);
+        for listener in state.listeners.iter().filter(|_| health_changed).filter_map(Weak::upgrade) {
+            listener.health_changed(self.id, &state.mirror);
+        }
         // The replaced records are freed after this, and with them objects of the user's types.
         drop(state);
         if health_changed {
@@ -185,6 +196,13 @@ impl Feed {
         state.listeners.retain(|listener| listener.strong_count() > 0);
         state.listeners.push(listener);
         start(&state.mirror);
+    }
+
+    /// `end` is shown what is there when the listener hears of nothing more.
+    pub fn stop_telling(&self, listener: &Weak<dyn Listener>, end: impl FnOnce(&Mirror)) {
+        let mut state = self.state.lock();
+        state.listeners.retain(|other| !other.ptr_eq(listener));
+        end(&state.mirror);
     }
 
     pub(super) fn add_waiter(&self, key: &Key) -> Hearer {

@@ -1,7 +1,8 @@
 //! One connection to one cluster, with its caches and the watches that feed them.
 //!
 //! A [`feed::Feed`] is one watch, shared by whoever needs it and stopped with the last of them. [`driver`] carries its
-//! reflector's orders to the server. A [`Cache`] is one reader's choice of feeds, one for each namespace.
+//! reflector's orders to the server. A [`Cache`] is one reader's choice of feeds, one for each namespace. A
+//! [`remote::RemoteLink`] keeps the connection to another cluster.
 
 #[cfg(test)]
 mod backoff_tests;
@@ -14,6 +15,8 @@ mod driver;
 pub(crate) mod feed;
 pub(crate) mod index;
 mod intake;
+mod registry;
+pub(crate) mod remote;
 pub(crate) mod server;
 mod shared_feed;
 mod source;

@@ -4,7 +4,7 @@ use crate::{
     model::Error,
 };
 use evenkeel_core::object::Record;
-use std::{sync::Arc, time::Duration};
+use std::{sync::{Arc, atomic::Ordering::Relaxed}, time::Duration};
 
 /// The state of one cache, from [`Client::caches`](crate::Client::caches).
 #[derive(Clone, Debug)]
@@ -14,6 +14,7 @@ pub struct CacheStatus {
     bytes: usize,
     last_contact: Option<Duration>,
     error: Option<Error>,
+    relists: u64,
 }
 
 impl CacheStatus {
@@ -44,7 +45,6 @@ impl CacheStatus {
 }
 
 impl Cache {
-    /// Also brings the cache's metrics up to date.
     pub fn status(&self) -> CacheStatus {
         let (mut objects, mut bytes, mut relists) = (0, 0.0, 0);
         let (mut heard, mut error) = (Vec::new(), None);
@@ -60,14 +60,25 @@ impl Cache {
             });
         }
         let last_contact = heard.into_iter().min().flatten().map(|heard| env::now() - heard);
-        let status = CacheStatus { name: self.spec.to_string(), objects, bytes: bytes as usize, last_contact, error };
+        CacheStatus { name: self.name(), objects, bytes: bytes as usize, last_contact, error, relists }
+    }
 
+    pub fn set_metrics(&self) {
+        let status = self.status();
         let (metrics, labels) = (&self.decoder.telemetry.metrics, [("cache", status.name())]);
-        series(&metrics.cache_objects, &labels).set(objects as f64);
+        series(&metrics.cache_objects, &labels).set(status.objects as f64);
         series(&metrics.cache_bytes, &labels).set(status.bytes as f64);
-        series(&metrics.cache_silence, &labels).set(last_contact.unwrap_or_default().as_secs_f64());
+        series(&metrics.cache_silence, &labels).set(status.last_contact.unwrap_or_default().as_secs_f64());
         series(&metrics.cache_failing, &labels).set(status.error.is_some().into());
-        series(&metrics.relists, &labels).inner().fetch_max(relists, std::sync::atomic::Ordering::Relaxed);
-        status
+        series(&metrics.relists, &labels).inner().fetch_max(status.relists, Relaxed);
+        series(&metrics.undecodable, &labels).inner().fetch_max(self.decoder.undecodable.get(), Relaxed);
+    }
+
+    /// It stays the same while namespaces come and go.
+    fn name(&self) -> String {
+        match self.has_followed {
+            true => format!("{} in the operator's namespaces", self.spec.in_any_namespace()),
+            false => self.spec.to_string(),
+        }
     }
 }

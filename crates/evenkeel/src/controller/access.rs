@@ -1,7 +1,7 @@
 use crate::{
     client::opaque_debug,
     cluster::watch::check_namespaces,
-    model::{Error, Kind, Object, Result, key::check_segment},
+    model::{Error, Kind, Object, Result, key::check_segment, upstream::{api::core::v1::ServiceAccount, kube::core::DynamicObject}},
 };
 use std::{collections::BTreeSet, marker::PhantomData};
 
@@ -32,6 +32,9 @@ pub(crate) enum Mode {
     /// A verb that only the server's RBAC looks at.
     OnRoles(&'static str),
     Events,
+    Impersonate,
+    /// Its kind is a wildcard.
+    AnyKind,
     Subresource {
         name: String,
         verbs: Vec<String>,
@@ -47,6 +50,30 @@ pub(crate) struct CheckedAccess {
     pub names: Option<BTreeSet<String>>,
     pub by_label: bool,
     pub metadata_only: bool,
+}
+
+impl Access<DynamicObject> {
+    /// Every use of every kind, for kinds that are known only at run time. Needs nearly all rights, so limit it by
+    /// [`namespaces`](Self::namespaces) where you can.
+    ///
+    /// The first read or `own` of a kind that has no cache starts its watch, which stops about a minute after the last
+    /// primary has ceased to depend on it. The run gives up its worker until that has synced. A kind that is missing or
+    /// forbidden fails only the calls that need it, and wakes their runs when that changes.
+    ///
+    /// A child may be anywhere. It is held by reference where it can be, and otherwise [by label](Self::by_label). The
+    /// primary records its kind, for [`Context::prune_all`](crate::Context::prune_all).
+    pub fn any_kind() -> Self {
+        Self::new(Mode::AnyKind).kind(&Kind::namespaced("*/*", "*", "*"))
+    }
+}
+
+impl Access<ServiceAccount> {
+    /// [`Remote::as_account`](crate::Remote::as_account), in the controller's own cluster. The operator can then do whatever
+    /// those accounts can, so limit it by [`names`](Self::names) or [`namespaces`](Self::namespaces). Needs impersonate,
+    /// and patch on the primary.
+    pub fn impersonate() -> Self {
+        Self::new(Mode::Impersonate)
+    }
 }
 
 impl<T: Object> Access<T> {
@@ -187,6 +214,8 @@ impl<T: Object> Access<T> {
         let is_role = kind.group() == "rbac.authorization.k8s.io" && kind.plural().ends_with("roles");
         let fault = match (&self.mode, &self.names) {
             (_, Some(names)) if names.is_empty() => "`.names(..)` names none; leave it out to mean all",
+            (Mode::AnyKind, Some(_)) => "`any_kind` cannot be limited to names; remove `.names(..)`",
+            (Mode::AnyKind, _) if kind.plural() != "*" => "`any_kind` has no kind; remove `.kind(..)`",
             (Mode::ListLive, Some(_)) => "a list cannot be limited to names; use `Access::read_live()`, and get each",
             (Mode::Events, Some(_)) => "Events cannot be limited to the names of their objects; remove `.names(..)`",
             (mode, _) if self.by_label && *mode != Mode::Own => "`.by_label()` is for children; use `Access::own()`",

@@ -119,7 +119,7 @@ impl Background {
         work: impl Future<Output = Result<T, Failure>>,
     ) -> State<Hold, Output, Failure> {
         let mut work = Box::pin(work);
-        poll_fn(|cx| match self.client.0.check_fence() {
+        poll_fn(|cx| match self.client.0.bare.check_fence() {
             Err(_) => Poll::Ready(State::Spent),
             Ok(()) => work
                 .as_mut()

@@ -29,6 +29,7 @@ pub(super) struct Declarations {
     /// Passes the updates that pause or resume the primary.
     pub pause: Option<Filter>,
     pub has_status: bool,
+    pub owns_remotely: bool,
     pub manager: Option<String>,
     pub settings: Settings,
 }
@@ -99,7 +100,9 @@ impl Declarations {
             let filters = self.filters_for(&kind);
             check_children(&kind, &uses)?;
             check_kinds(&needs, &filters, &mapped)?;
-            self.add_primary_needs(&mut needs, &kind, !owned.is_empty());
+            needs.owns_elsewhere |= self.owns_remotely;
+            let owns = !owned.is_empty() || needs.any_kind.is_some();
+            self.add_primary_needs(&mut needs, &kind, owns);
             Ok(CheckedController {
                 name: self.name.as_str().into(),
                 manager,
@@ -157,7 +160,7 @@ impl Declarations {
             needs.grant(kind, &[Permission::Status], None);
             needs.rules.push(rule(Some("status"), "patch"));
         }
-        let has_finalizer = self.settings.finalizer.is_some() || !needs.by_label.is_empty();
+        let has_finalizer = self.settings.finalizer.is_some() || needs.records_children();
         needs.rules.extend(has_finalizer.then(|| rule(None, "patch")));
         // Setting `blockOwnerDeletion` needs this where OwnerReferencesPermissionEnforcement is on.
         needs.rules.extend(owns.then(|| rule(Some("finalizers"), "update")));

@@ -5,12 +5,12 @@ use super::{
 };
 use crate::{
     client::{
-        Client, own::Own, permission::Permission, prune::Prune, run::RunState, scope::Scope, verbs, write::Write,
+        Client, elsewhere::RemoteContext, leftovers::prune_all, remote::Remote, own::Own, permission::Permission, prune::Prune, run::RunState, scope::Scope, verbs, write::Write,
     },
     cluster::waiter::Waiter,
     env,
     model::{
-        Call, Error, Key, Object,
+        Call, Error, Key, Kind, Object,
         backoff::FOREVER,
         upstream::{jiff::Timestamp, kube::core::object::HasStatus},
     },
@@ -49,7 +49,7 @@ pub(super) struct AnyContext {
 
 impl AnyContext {
     pub fn scope(&self) -> Scope {
-        Scope { client: self.client.0.clone(), run: Some(self.run.clone()) }
+        Scope::of_run(&self.run)
     }
 
     pub fn event(&self, event: &Event) {
@@ -98,6 +98,32 @@ impl<K: Object, S> Context<K, S> {
     /// Deletes the children of this kind that this run did not try to [`own`](Self::own).
     pub fn prune<T: Object>(&self) -> Prune<T> {
         Prune::new(self.scope(), self.inner.run.clone())
+    }
+
+    /// Deletes every child that this run did not try to own, of whatever kind and in whatever cluster. So it also takes those
+    /// of a kind or a cluster that an earlier run used and this one does not. Await it after every `own`.
+    ///
+    /// It spares a cluster that this run could not reach or read, and a kind that it could not discover or watch. It returns
+    /// how many it has deleted, or the first failure once it has tried everything.
+    pub fn prune_all(&self) -> Call<usize> {
+        Call::new(prune_all(self.inner.run.clone()))
+    }
+
+    /// A kind's plural and scope, for [`Access::any_kind`](crate::Access::any_kind).
+    ///
+    /// It fails with [`UnknownKind`](crate::ErrorKind::UnknownKind) if the server has no such kind. The primary then runs
+    /// again within 5 s of the kind's coming.
+    pub fn discover(&self, api_version: &str, kind: &str) -> Call<Kind> {
+        self.scope().discover(api_version, kind)
+    }
+
+    /// Opens another cluster, or this one as another identity, for the rest of the run.
+    ///
+    /// A Secret is read as by [`get`](Self::get), so declare that. The primary runs again when the Secret changes, and when
+    /// the cluster goes down, comes up or is rebuilt. The call fails, with the cause, while the cluster is down. Until it is
+    /// known whether a new one is up, which takes at most 5 s, the run waits without a worker.
+    pub fn cluster(&self, remote: Remote) -> Call<RemoteContext> {
+        RemoteContext::open(self.inner.run.clone(), remote)
     }
 
     /// Applies the primary's status, with force. Fields that this controller set before and now leaves out are

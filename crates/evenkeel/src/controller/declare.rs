@@ -73,6 +73,7 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
             filters: Vec::new(),
             pause: None,
             has_status: true,
+            owns_remotely: false,
             manager: None,
             settings,
         };
@@ -162,6 +163,13 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
         self.uses(Access::<T>::own())
     }
 
+    /// Lets runs own children in other clusters, through [`Context::cluster`]. Needs patch on the primary, which records
+    /// where they are and is held until they have been deleted.
+    pub fn owns_remotely(mut self) -> Self {
+        self.declarations.owns_remotely = true;
+        self
+    }
+
     /// Lets runs write `T`, the primary's own spec and metadata included. Short for [`Access::write`].
     ///
     /// It starts no cache, so by itself it makes no read of `T` wake a run, and no apply of it is skipped.
@@ -208,7 +216,8 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
         self
     }
 
-    /// How many primaries may run at once. The default is 16.
+    /// How many primaries may run at once. The default is 16. A run that waits for a watch that it has started, or
+    /// for another cluster, does not count meanwhile.
     pub fn workers(mut self, count: usize) -> Self {
         self.declarations.settings.workers = count;
         self

@@ -1,31 +1,32 @@
 //! The task that brings a controller's scheduler its messages, and starts the runs that it asks for.
 
 use super::{
-    checked::CheckedController,
-    inbox::{Inbox, Message, Receiver, Relay},
+    inbox::{Inbox, Message, Receiver},
     inspector::Inspector,
     labelled::Suspect,
     meters::Meters,
+    relay::{Relay, ToDriver},
     runner::{Finished, Runner},
 };
 use crate::{
-    cluster::server::Fetch,
+    cluster::{Listener, decoder::Decoder, server::Fetch},
     env::{self, Happening, Phase},
-    model::{Error, Key, Result, Shape, panic::contain},
+    model::{CacheSpec, Error, HashMap, Key, Result, Shape, panic::contain},
 };
 use evenkeel_core::{
+    demand::SWEEP_PERIOD,
     object::Record,
     recorder::Event,
     scheduler::{Cause, Mapped, Notice, Opinion, Rules, Scheduler, Started},
     tracker::News,
-    write::{OWNER_LABEL, children_finalizer},
+    write::OWNER_LABEL,
 };
 use futures_util::{
     FutureExt, StreamExt,
-    stream::{BoxStream, select_all},
+    stream::{BoxStream, SelectAll, select_all},
 };
-use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll, time::Duration};
-use tokio::task::JoinSet;
+use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll, time::{Duration, Instant}};
+use tokio::{sync::oneshot, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -41,11 +42,21 @@ pub(crate) struct Driver {
     tasks: JoinSet<()>,
     inbox: Receiver,
     at_work: CancellationToken,
+    /// What tells each run that has come back that it has a worker.
+    returning: HashMap<Key, Vec<oneshot::Sender<()>>>,
+    /// `None` while its runs have started nothing.
+    next_sweep: Option<Instant>,
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.runner.demand().stop_all();
+    }
 }
 
 impl Driver {
     pub fn new(runner: Runner) -> Result<Self> {
-        let (controller, client) = (&runner.controller, &runner.client.0);
+        let (controller, client) = (&runner.controller, runner.client.0.present());
         let settings = &controller.settings;
         let rules = Rules {
             kind: controller.kind.clone(),
@@ -63,8 +74,9 @@ impl Driver {
         let scheduler = Scheduler::new(rules, env::random());
         let ends = inbox.0.clone();
         runner.background.wake.get_or_init(|| Box::new(move |key| ends.send(Message::WorkEnded(key))));
-        let (tasks, at_work) = Default::default();
-        Ok(Self { runner: Arc::new(runner), scheduler, meters, tasks, inbox, at_work })
+        runner.demand().audience.get_or_init(|| Arc::new(ToDriver(inbox.0.clone())));
+        let (tasks, at_work, returning, next_sweep) = Default::default();
+        Ok(Self { runner: Arc::new(runner), scheduler, meters, tasks, inbox, at_work, returning, next_sweep })
     }
 
     pub fn inspector(&self) -> Inspector {
@@ -79,42 +91,46 @@ impl Driver {
         self.at_work.cancel();
         let (runner, at_work) = (self.runner.clone(), self.runner.until_stopped());
         runner.strays.suspect(Suspect::ChildrenOf(None));
+        let streams = std::mem::take(&mut *runner.controller.streams.lock());
+        let mut streams = select_all(streams.into_iter().map(|keys| self.until_it_panics(keys)));
         tokio::select! {
             biased;
             () = runner.recorder.run() => {}
             () = runner.strays.run() => {}
-            () = self.work(&stop) => {}
+            () = self.work(&stop, &mut streams) => {}
         }
+        // For its next driver, in a cluster that has been rebuilt.
+        runner.controller.streams.lock().extend(streams);
         drop(at_work);
         let _ = env::timeout(LAST_EVENTS, runner.recorder.flush()).await;
     }
 
-    fn listen(&mut self) -> Vec<Arc<Relay>> {
-        let (mut relays, mut primaries) = (Vec::new(), Vec::new());
-        for cache in self.runner.client.0.caches.iter().map(|used| &used.cache) {
-            let relay = Arc::new(Relay::new(cache, self.inbox.0.clone()));
+    fn listen(&mut self) -> Vec<Arc<dyn Listener>> {
+        let (client, mut relays, mut primaries) = (&self.runner.client.0, Vec::new(), Vec::new());
+        for cache in client.present().caches.iter().map(|used| &used.cache) {
+            let relay: Arc<dyn Listener> = Arc::new(Relay::new(cache, self.inbox.0.clone()));
             let is_primary = cache.kind().same_endpoint(&self.runner.controller.kind);
-            for feed in cache.feeds(None) {
-                feed.listen(Arc::<Relay>::downgrade(&relay), |mirror| {
-                    primaries.extend(mirror.store.records(None).take_while(|_| is_primary).map(|it| it.key.clone()));
-                });
-            }
+            client.listen(cache.id, &Arc::downgrade(&relay), |mirror| {
+                primaries.extend(mirror.store.records(None).take_while(|_| is_primary).map(|it| it.key.clone()));
+            });
             relays.push(relay);
         }
         self.scheduler.begin(primaries, env::now());
         relays
     }
 
-    async fn work(&mut self, stop: &CancellationToken) {
-        let streams = std::mem::take(&mut *self.runner.controller.streams.lock());
-        let mut streams = select_all(streams.into_iter().map(|keys| self.until_it_panics(keys)));
+    async fn work(&mut self, stop: &CancellationToken, streams: &mut SelectAll<BoxStream<'static, Key>>) {
         let (mut alarm, mut stopped) = (Box::pin(env::sleep(Duration::ZERO)), Box::pin(stop.cancelled()));
         let mut messages = Vec::new();
         loop {
             let (now, stopping) = (env::now(), stop.is_cancelled());
             self.scheduler.tick(now);
+            self.sweep(now);
+            while let Some(key) = self.scheduler.resume() {
+                self.returning.remove(&key);
+            }
             while !stopping
-                && self.runner.client.0.check_fence().is_ok()
+                && self.runner.client.0.bare.check_fence().is_ok()
                 && let Some(started) = self.scheduler.start(now)
             {
                 self.spawn(started);
@@ -125,8 +141,8 @@ impl Driver {
             if stopping && load.running == 0 {
                 return;
             }
-            let due =
-                self.scheduler.next_timer().into_iter().chain((load.running > 0).then(|| now + GAUGE_PERIOD)).min();
+            let gauges = (load.running > 0).then(|| now + GAUGE_PERIOD);
+            let due = [self.scheduler.next_timer(), gauges, self.next_sweep].into_iter().flatten().min();
             // An early alarm is harmless, and cheaper than setting it again for each message.
             if let Some(due) = due.map(Into::into).filter(|due| alarm.is_elapsed() || *due < alarm.deadline()) {
                 alarm.as_mut().reset(due);
@@ -148,8 +164,17 @@ impl Driver {
         }
     }
 
+    fn sweep(&mut self, now: Instant) {
+        if self.next_sweep.take_if(|due| *due <= now).is_some() {
+            self.runner.demand().sweep(|id| self.scheduler.is_depended_on(id));
+        }
+        if self.next_sweep.is_none() && !self.runner.demand().is_empty() {
+            self.next_sweep = Some(now + SWEEP_PERIOD);
+        }
+    }
+
     fn until_it_panics(&self, keys: BoxStream<'static, Key>) -> BoxStream<'static, Key> {
-        let telemetry = self.runner.client.0.connection.transport.telemetry.clone();
+        let telemetry = self.runner.client.connection().transport.telemetry.clone();
         let code = format!("a trigger stream of the controller {:?}", self.runner.name());
         let report = move |panic| {
             telemetry.emit(Happening::Panic {
@@ -193,24 +218,36 @@ impl Driver {
     fn deliver(&mut self, message: Message) {
         match message {
             Message::Changed(news) => {
-                if self.runner.strays.may_be_of(&news.kind)
+                let client = self.runner.client.0.present();
+                // Triggers and filters are for the declared caches, whose kinds another cluster may have too.
+                let declared = client.cache_by_id(news.cache);
+                if declared.is_some()
+                    && self.runner.strays.may_be_of(&news.kind)
                     && news.step.after.as_ref().is_some_and(|child| child.label(OWNER_LABEL).is_some())
                 {
                     self.runner.strays.suspect(Suspect::Child(news.kind.clone(), news.step.key.clone()));
                 }
-                let opinion = self.opinion_of(&news);
+                let opinion = declared.map(|cache| self.opinion_of(&news, &cache.decoder)).unwrap_or_default();
                 self.scheduler.changed(&news, opinion, env::now());
             }
             Message::Missed(gap) => {
                 self.meters.changes_dropped.inc_by(gap.dropped);
                 let happening = Happening::Overrun { controller: self.runner.name(), dropped: gap.dropped };
-                self.runner.client.0.connection.telemetry().emit(happening);
+                self.runner.client.connection().telemetry().emit(happening);
                 self.runner.strays.suspect(Suspect::ChildrenOf(None));
                 self.scheduler.missed(&gap, env::now());
             }
             Message::Asked(key, interest) => self.scheduler.asked(&key, interest),
             Message::Ended(key, finished) => self.ended(&key, &finished),
             Message::WorkEnded(key) => self.scheduler.wake(&key, Cause::WorkEnded, env::now()),
+            Message::State(Some(id), news) => self.scheduler.state_changed(id, &news, env::now()),
+            Message::State(None, news) => self.scheduler.wake_all(&Cause::State(news), env::now()),
+            Message::Rescoped(id) => self.scheduler.rescoped(id, env::now()),
+            Message::SteppedAside(key) => self.scheduler.step_aside(&key),
+            Message::CameBack(key, grant) if self.scheduler.come_back(&key) => {
+                self.returning.entry(key).or_default().push(grant);
+            }
+            Message::CameBack(..) => {}
             Message::Inspect(question) => question(&self.scheduler),
         }
         for notice in std::mem::take(&mut self.scheduler.notices) {
@@ -219,16 +256,13 @@ impl Driver {
     }
 
     /// Asks the user's triggers and filters.
-    fn opinion_of(&self, news: &News) -> Opinion {
+    fn opinion_of(&self, news: &News, decoder: &Decoder) -> Opinion {
         let controller = &self.runner.controller;
-        let Some(decoder) = self.runner.client.0.cache_of(&news.kind).map(|used| &used.cache.decoder) else {
-            return Opinion::default();
-        };
         let mappers = controller.mappers.iter().filter(|(kind, _)| kind.same_endpoint(&news.kind));
         let keys: Option<Vec<Vec<Key>>> = mappers.map(|(_, mapper)| mapper(decoder, &news.step)).collect();
         let mut filters = controller.filters.iter().filter(|filter| filter.applies_to(&news.kind)).peekable();
         // Children by label are deleted once the cleanups' finalizer has gone, which another controller may see to.
-        let may_release = !controller.needs.by_label.is_empty()
+        let may_release = controller.needs.records_children()
             && news.kind.same_endpoint(&controller.kind)
             && news.step.after.as_ref().is_some_and(|primary| primary.terminating);
         Opinion {
@@ -240,6 +274,7 @@ impl Driver {
     }
 
     fn ended(&mut self, key: &Key, finished: &Finished) {
+        self.returning.remove(key);
         let (ending, report) = (finished.ending(), &finished.report);
         let Some(ended) = self.scheduler.ended(key, ending, report, env::now()) else { return };
         self.meters.count_run(ending, &ended, report.skipped);
@@ -260,12 +295,11 @@ impl Driver {
                 runner.strays.suspect(Suspect::ChildrenOf(Some(last.uid().into())));
                 if let Err(message) = contain(|| runner.controller.logic.gone(&last.key)) {
                     let panic = Happening::Panic { code: "`on_gone`", object: Some(&last.key), message: &message };
-                    runner.client.0.connection.telemetry().emit(panic);
+                    runner.client.connection().telemetry().emit(panic);
                 }
-                let CheckedController { settings, needs, manager, .. } = &runner.controller;
-                let of_children = || (!needs.by_label.is_empty()).then(|| children_finalizer(manager));
-                if runner.primaries().is_some_and(|cache| cache.spec.is_selective())
-                    && let Some(finalizer) = settings.finalizer.clone().or_else(of_children)
+                let may_exist = |spec: &CacheSpec| spec.is_selective() || !spec.covers(last.key.namespace());
+                if runner.primaries().is_some_and(|cache| may_exist(&cache.spec))
+                    && let Some(finalizer) = runner.finalizers().next()
                 {
                     self.tasks.spawn(warn_if_stranded(runner.clone(), last, finalizer));
                 }
@@ -285,10 +319,10 @@ impl Driver {
 async fn warn_if_stranded(runner: Arc<Runner>, last: Arc<Record>, finalizer: String) {
     let kind = &runner.controller.kind;
     let fetch = Fetch { shape: Shape::Metadata, ..Fetch::latest(kind, &last.key) };
-    let Ok(Some(live)) = fetch.from(&runner.client.0.connection.transport).await else { return };
+    let Ok(Some(live)) = fetch.from(&runner.client.connection().transport).await else { return };
     if live.uid() == last.uid() && live.has_finalizer(kind, &finalizer) && runner.primary(&last.key).is_none() {
         let message = format!(
-            "it has left the controller's selectors but keeps the finalizer {finalizer}; make it match again before deleting it"
+            "it has left the controller's selectors or namespaces but keeps the finalizer {finalizer}; make it match again before deleting it"
         );
         runner.emit(&last.key, Phase::Troubled(&message));
         runner.record_event(&last, &Event::warning("LeftSelector", message));

@@ -2,14 +2,12 @@
 
 use super::runner::Finished;
 use crate::{
-    cluster::{Cache, Listener},
     env::metrics::Gauge,
-    model::{CacheId, Key, Kind},
+    model::{CacheId, Key},
 };
 use evenkeel_core::{
     journal::Interest,
     scheduler::{Admission, Backlog, Gap, Scheduler},
-    store::Step,
     tracker::News,
 };
 use parking_lot::{Mutex, MutexGuard};
@@ -18,6 +16,7 @@ use std::{
     sync::Arc,
     task::{Context, Poll, Waker},
 };
+use tokio::sync::oneshot;
 
 /// Messages that are taken in before the next runs start, so that a burst of changes costs one run.
 const BATCH: usize = 256;
@@ -28,6 +27,11 @@ pub(super) enum Message {
     Asked(Key, Interest),
     Ended(Key, Box<Finished>),
     WorkEnded(Key),
+    /// The state of a watch, a link or a kind has changed. `None` concerns every primary.
+    State(Option<CacheId>, Arc<str>),
+    Rescoped(CacheId),
+    SteppedAside(Key),
+    CameBack(Key, oneshot::Sender<()>),
     Inspect(Box<dyn FnOnce(&Scheduler) + Send>),
 }
 
@@ -71,7 +75,7 @@ impl Inbox {
         }
     }
 
-    fn send_step(&self, news: Arc<News>) {
+    pub fn send_step(&self, news: Arc<News>) {
         let mut state = self.state.lock();
         if state.is_closed {
             return;
@@ -123,21 +127,3 @@ impl Drop for Receiver {
     }
 }
 
-/// Passes one cache's steps on.
-pub(super) struct Relay {
-    cache: CacheId,
-    kind: Kind,
-    inbox: Arc<Inbox>,
-}
-
-impl Relay {
-    pub fn new(cache: &Cache, inbox: Arc<Inbox>) -> Self {
-        Self { cache: cache.id, kind: cache.kind().clone(), inbox }
-    }
-}
-
-impl Listener for Relay {
-    fn changed(&self, step: &Step) {
-        self.inbox.send_step(Arc::new(News { cache: self.cache, kind: self.kind.clone(), step: step.clone() }));
-    }
-}

@@ -17,7 +17,14 @@ pub(crate) struct Inspector {
 }
 
 impl Inspector {
+    pub fn wake_all(&self, news: &Arc<str>) {
+        if self.at_work.is_cancelled() {
+            self.inbox.send(Message::State(None, news.clone()));
+        }
+    }
+
     /// `None` while the controller waits for its caches or for the Lease, and once it has stopped.
+    #[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the debug page looks inside"))]
     pub async fn ask<T: Send + 'static>(&self, question: impl FnOnce(&Scheduler) -> T + Send + 'static) -> Option<T> {
         self.at_work.is_cancelled().then_some(())?;
         let (reply, answer) = oneshot::channel();

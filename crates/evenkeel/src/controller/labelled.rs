@@ -5,67 +5,32 @@
 
 use super::checked::CheckedController;
 use crate::{
-    client::{scope::Scope, state::CacheUse, target::Target},
-    cluster::{
-        discovery,
-        server::{self, Fetch},
+    client::{
+        Client,
+        leftovers::{delete, delete_children},
+        target::Target,
     },
+    cluster::server::Fetch,
     env::{self, Happening},
-    model::{CacheSpec, ErrorKind, Freshness, HashSet, Key, Kind, Result, Shape, backoff::PERSISTENT},
+    model::{ErrorKind, Freshness, HashSet, Key, Kind, Result, Shape, backoff::PERSISTENT},
 };
 use evenkeel_core::{
     object::Record,
-    reflector::Mirror,
     store::Query,
-    write::{Marks, Preconditions, Propagation, child_scopes, children_finalizer, labelled_for},
+    write::{Marks, children_finalizer, labelled_for},
 };
 use parking_lot::Mutex;
 use std::{collections::VecDeque, sync::Arc};
 use tokio::sync::Notify;
 
 /// Deletes the children of a terminating primary, and then lets it go.
-pub(super) async fn release_primary(controller: &CheckedController, target: &Target, primary: &Record) -> Result<()> {
-    let CheckedController { kind, manager, needs, .. } = controller;
-    let finalizer = children_finalizer(manager);
-    if !primary.has_finalizer(kind, &finalizer) {
+pub(super) async fn release_primary(target: &Target, primary: &Record) -> Result<()> {
+    let finalizer = children_finalizer(&target.scope.client.manager);
+    let Some(run) = target.scope.run.as_ref().filter(|_| primary.has_finalizer(&target.kind, &finalizer)) else {
         return Ok(());
-    }
-    let labels = labelled_for(Some(primary.uid()))?;
-    for list in child_scopes(primary, kind, manager, &needs.by_label)?.iter().flat_map(|scope| scope.lists()) {
-        let list = CacheSpec { labels: labels.clone(), ..list };
-        delete_children(&target.scope, &list, primary.uid()).await.map_err(|error| {
-            error.during(format_args!(
-                "cannot delete the children that the annotation {finalizer} tells of (remove it to give up on a place \
-                 that the operator no longer serves)"
-            ))
-        })?;
-    }
-    target.writer().release(&finalizer, primary.uid()).await
-}
-
-/// The list is live, since no later run will mend what a lagging cache has missed.
-async fn delete_children(scope: &Scope, list: &CacheSpec, owner_uid: &str) -> Result<()> {
-    let (transport, kind) = (scope.transport(), &list.kind);
-    let shows_none = |used: &CacheUse| used.cache.feeds(None).all(|feed| feed.read(Mirror::is_empty));
-    let found = match server::list(transport, list, &Freshness::Latest).await {
-        Err(error) if error.is(ErrorKind::UnknownKind) => {
-            let is_empty = scope.client.cache_of(kind).is_some_and(shows_none);
-            return if discovery::served(transport, kind).await.proves_gone(is_empty) { Ok(()) } else { Err(error) };
-        }
-        listed => listed?.records,
     };
-    for child in found.iter().filter(|child| !child.terminating) {
-        if Marks::on(child, kind, &scope.client.manager)?.proven_uid.is_some_and(|uid| uid == owner_uid) {
-            delete(scope, kind, child).await?;
-        }
-    }
-    Ok(())
-}
-
-/// Only this very version: at another, the object may be somebody else's.
-async fn delete(scope: &Scope, kind: &Kind, child: &Record) -> Result<()> {
-    let target = Target::new(scope.clone(), kind.clone(), child.key.clone());
-    target.writer().delete(Preconditions::of(child), Propagation::Background).await.map(drop)
+    delete_children(run, primary).await?;
+    target.writer().release(&finalizer, primary.uid()).await
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -77,7 +42,7 @@ pub(super) enum Suspect {
 
 /// The objects that may be strays. Each waits once, so there are no more than the caches have shown.
 pub(super) struct Strays {
-    scope: Scope,
+    client: Client,
     owners: Kind,
     kinds: Vec<Kind>,
     waiting: Mutex<(VecDeque<Suspect>, HashSet<Suspect>)>,
@@ -85,9 +50,9 @@ pub(super) struct Strays {
 }
 
 impl Strays {
-    pub fn new(scope: Scope, controller: &CheckedController) -> Self {
+    pub fn new(client: Client, controller: &CheckedController) -> Self {
         let kinds = controller.needs.by_label.iter().map(|scope| scope.kind()).collect();
-        Self { scope, owners: controller.kind.clone(), kinds, waiting: Mutex::default(), reported: Notify::new() }
+        Self { client, owners: controller.kind.clone(), kinds, waiting: Mutex::default(), reported: Notify::new() }
     }
 
     pub fn may_be_of(&self, kind: &Kind) -> bool {
@@ -123,7 +88,7 @@ impl Strays {
                 Ok(()) => failures = 0,
                 Err(error) => {
                     let outcome = "a child whose owner may have gone will be looked at again";
-                    self.scope.transport().telemetry.emit(Happening::Setback { error: &error, outcome });
+                    self.client.connection().telemetry().emit(Happening::Setback { error: &error, outcome });
                     self.suspect(suspect);
                     env::sleep(PERSISTENT.delay(failures, &mut env::random())).await;
                     failures = failures.saturating_add(1);
@@ -135,7 +100,8 @@ impl Strays {
 
     async fn suspect_children_of(&self, uid: Option<&str>) -> Result<()> {
         let query = Query { labels: labelled_for(uid)?, ..Query::default() };
-        for cache in self.kinds.iter().filter_map(|kind| self.scope.client.cache_of(kind)).map(|used| &used.cache) {
+        let client = self.client.0.present();
+        for cache in self.kinds.iter().filter_map(|kind| client.cache_of(kind)).map(|used| &used.cache) {
             for feed in cache.feeds(None) {
                 let children = feed.reader().list(&query).await?;
                 children.iter().for_each(|child| self.suspect(Suspect::Child(cache.kind().clone(), child.key.clone())));
@@ -145,23 +111,28 @@ impl Strays {
     }
 
     async fn delete_if_stray(&self, kind: &Kind, key: &Key) -> Result<()> {
-        let child = self.scope.read(kind, key, &Freshness::Cached, Shape::Metadata).await?;
+        let scope = self.client.scope();
+        let child = match scope.read(kind, key, &Freshness::Cached, Shape::Metadata).await {
+            // Its namespace is no longer served.
+            Err(error) if error.is(ErrorKind::NotCached) => None,
+            child => child?,
+        };
         let Some(child) = child.filter(|child| !child.terminating) else { return Ok(()) };
-        let Marks { owner: Some(owner), proven_uid: Some(uid) } = Marks::on(&child, kind, &self.scope.client.manager)?
+        let Marks { owner: Some(owner), proven_uid: Some(uid) } = Marks::on(&child, kind, &scope.client.manager)?
         else {
             return Ok(());
         };
-        let Some(key) = self.owners.locate(owner.key(), None).ok().filter(|_| owner.is_of(&self.owners)) else {
+        let Some(key) = self.owners.locate(owner.key(), None).ok().filter(|_| owner.is_of(&self.owners) && !owner.remote) else {
             return Ok(());
         };
         let is_owner = |found: Option<Arc<Record>>| found.is_some_and(|found| found.uid() == uid);
-        if is_owner(self.scope.client.cache_of(&self.owners).and_then(|used| used.cache.shown(&key))) {
+        if is_owner(scope.client.cache_of(&self.owners).and_then(|used| used.cache.shown(&key))) {
             return Ok(());
         }
         // The owner may be outside the cache's selectors, or ahead of its watch.
         let fetch = Fetch { shape: Shape::Metadata, ..Fetch::latest(&self.owners, &key) };
-        match fetch.from(self.scope.transport()).await.map(is_owner) {
-            Ok(false) => delete(&self.scope, kind, &child).await,
+        match fetch.from(scope.transport()).await.map(is_owner) {
+            Ok(false) => delete(&scope, kind, &child).await,
             // It is in a namespace that some other instance of the operator serves.
             Err(error) if error.is(ErrorKind::Forbidden) => Ok(()),
             other => other.map(drop),

@@ -4,7 +4,11 @@ use crate::env::metrics::{Counter, Family, Gauge, Histogram, Metrics, series};
 use evenkeel_core::scheduler::{Ended, Ending, Load};
 use std::time::Duration;
 
-pub(super) struct Meters {
+const RESULTS: [&str; 4] = ["success", "error", "requeue", "requeue_after"];
+/// controller-runtime's two.
+const PRIORITIES: [&str; 2] = ["0", "-100"];
+
+pub(crate) struct Meters {
     /// Success, error, requeue and requeue_after.
     runs: [Counter; 4],
     errors: Counter,
@@ -44,7 +48,7 @@ impl Meters {
             series(&metrics.queue_depth, &[("controller", controller), ("name", controller), ("priority", priority)])
         };
         Self {
-            runs: ["success", "error", "requeue", "requeue_after"].map(run),
+            runs: RESULTS.map(run),
             errors: of(&metrics.errors, controller),
             terminal_errors: of(&metrics.terminal_errors, controller),
             panics: of(&metrics.panics, controller),
@@ -56,8 +60,7 @@ impl Meters {
             adds: of_queue(&metrics.queue_adds, controller),
             echoes: of(&metrics.echoes, controller),
             skipped: of(&metrics.skipped_applies, controller),
-            // controller-runtime's two priorities.
-            depth: ["0", "-100"].map(depth),
+            depth: PRIORITIES.map(depth),
             active: of(&metrics.active_workers, controller),
             unfinished: of_queue(&metrics.unfinished_work, controller),
             longest: of_queue(&metrics.longest_run, controller),
@@ -67,6 +70,15 @@ impl Meters {
             changes_waiting: of(&metrics.changes_waiting, controller),
             changes_dropped: of(&metrics.changes_dropped, controller),
         }
+    }
+
+    /// Removes every series of the controller.
+    pub fn remove(metrics: &Metrics, controller: &str) {
+        let (controller, name) = (("controller", controller), ("name", controller));
+        metrics.remove(&[controller]);
+        metrics.remove(&[controller, name]);
+        RESULTS.into_iter().for_each(|result| metrics.remove(&[controller, ("result", result)]));
+        PRIORITIES.into_iter().for_each(|priority| metrics.remove(&[controller, name, ("priority", priority)]));
     }
 
     pub fn count_run(&self, ending: Ending, ended: &Ended, skipped: u64) {
@@ -92,7 +104,7 @@ impl Meters {
 
     pub fn show(&self, load: &Load) {
         self.adds.inc_by(load.adds.saturating_sub(self.adds.get()));
-        self.active.set(load.running as f64);
+        self.active.set((load.running - load.aside) as f64);
         self.unfinished.set(load.unfinished.as_secs_f64());
         self.longest.set(load.longest_run.as_secs_f64());
         self.oldest_wait.set(load.oldest_wait.as_secs_f64());

@@ -11,14 +11,14 @@ pub(crate) mod context;
 pub(crate) mod declare;
 pub(crate) mod driver;
 mod inbox;
-#[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the probes and the debug page look inside"))]
 pub(crate) mod inspector;
 mod labelled;
 mod logic;
-mod meters;
+pub(crate) mod meters;
 pub(crate) mod needs;
 pub(crate) mod outcome;
 mod recorder;
+mod relay;
 pub(crate) mod run_once;
 pub(crate) mod runner;
 pub(crate) mod trigger;

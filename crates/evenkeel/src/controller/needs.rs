@@ -2,12 +2,12 @@
 
 use super::access::{CheckedAccess, Mode};
 use crate::{
-    client::permission::{Grant, Permission},
+    client::{lineage::LayOut, permission::{Grant, Permission}, state::{AnyKind, Layout}},
     cluster::watch::CheckedWatch,
     model::{CacheSpec, Kind, Result, alternatives::Alternative, fields::Fields},
 };
 use evenkeel_core::write::ChildScope;
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 const READ: [&str; 3] = ["get", "list", "watch"];
 
@@ -68,11 +68,24 @@ pub(crate) struct Needs {
     pub rules: Vec<Rule>,
     /// Where it may have children by label.
     pub by_label: Vec<ChildScope>,
+    pub any_kind: Option<AnyKind>,
+    /// It may have children that no declaration of a kind leads to.
+    pub owns_elsewhere: bool,
+    declared: Arc<Declared>,
+}
+
+/// All that needs come from, but for the operator's namespaces.
+#[derive(Default)]
+struct Declared {
+    uses: Vec<CheckedAccess>,
+    explicit: Vec<CheckedWatch>,
+    shared: Vec<CheckedWatch>,
 }
 
 impl Needs {
     pub fn new(uses: &[CheckedAccess], explicit: &[CheckedWatch], defaults: &Defaults) -> Result<Self> {
-        let (mut needs, mut watches) = (Self::default(), Vec::new());
+        let declared = Declared { uses: uses.into(), explicit: explicit.into(), shared: defaults.watches.clone() };
+        let (mut needs, mut watches) = (Self { declared: Arc::new(declared), ..Self::default() }, Vec::new());
         explicit.iter().cloned().try_for_each(|watch| watch.merge_into(&mut watches))?;
         let readers = |kind: &Kind| {
             let reads =
@@ -97,6 +110,38 @@ impl Needs {
         }
         uses.iter().for_each(|used| needs.add_use(used, defaults));
         Ok(needs)
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout { watches: self.watches.clone(), by_label: self.by_label.clone(), any_kind: self.any_kind.clone() }
+    }
+
+    /// Under a selector the rights reach every namespace, so what primaries record need not change with the selection.
+    pub fn lay_out(&self, is_by_selector: bool) -> LayOut {
+        let (declared, by_rights) = (self.declared.clone(), is_by_selector.then(|| self.layout()));
+        Box::new(move |served| {
+            let defaults = Defaults { watches: declared.shared.clone(), namespaces: Some(served.clone()) };
+            let mut layout = Self::new(&declared.uses, &declared.explicit, &defaults)?.layout();
+            if let Some(by_rights) = &by_rights {
+                layout.by_label.clone_from(&by_rights.by_label);
+                let both = layout.any_kind.iter_mut().zip(&by_rights.any_kind);
+                both.for_each(|(served, by_rights)| served.allowed.clone_from(&by_rights.allowed));
+            }
+            Ok(layout)
+        })
+    }
+
+    /// Whether its primaries may record where their children are, and be held for them.
+    pub fn records_children(&self) -> bool {
+        self.owns_elsewhere || !self.by_label.is_empty()
+    }
+
+    fn add_any_kind(&mut self, namespaces: Option<&Names>) {
+        let allowed = match &self.any_kind {
+            Some(earlier) => earlier.allowed.as_ref().zip(namespaces).map(|(earlier, more)| earlier | more),
+            None => namespaces.cloned(),
+        };
+        self.any_kind = Some(AnyKind { watched: allowed.clone(), allowed });
     }
 
     /// Where the watch names no namespaces, it takes those of its readers.
@@ -131,7 +176,7 @@ impl Needs {
     }
 
     fn add_use(&mut self, used: &CheckedAccess, defaults: &Defaults) {
-        use Permission::{Create, Delete, Events, Get, List, Own, Patch, Replace, Status};
+        use Permission::{Create, Delete, Events, Get, Impersonate, List, Own, Patch, Replace, Status};
         let CheckedAccess { kind, mode, names, .. } = used;
         // Where only some names may be read, nothing else may be written.
         let cached =
@@ -153,6 +198,8 @@ impl Needs {
             Mode::Patch => (vec![Patch], rule(&["patch"])),
             Mode::Delete => (vec![Delete], rule(&["delete"])),
             Mode::OnRoles(verb) => (Vec::new(), rule(&[verb])),
+            Mode::Impersonate => (vec![Impersonate], rule(&["impersonate"])),
+            Mode::AnyKind => (Vec::new(), rule(&["get", "list", "watch", "create", "update", "patch", "delete"])),
             Mode::Events => (vec![Events], Rule::for_events_on(kind, namespaces)),
             Mode::Subresource { name, verbs } => {
                 let each = verbs.iter().map(|verb| Permission::subresource(name, verb));
@@ -169,6 +216,10 @@ impl Needs {
         }
         self.grant(kind, &permissions, names.as_ref());
         self.rules.push(Rule { names: names.clone(), ..rule });
+        self.owns_elsewhere |= matches!(mode, Mode::AnyKind | Mode::Impersonate);
+        if *mode == Mode::AnyKind {
+            self.add_any_kind(namespaces);
+        }
         if used.by_label {
             // They must be both written and listed there.
             let namespaces = match (namespaces, cached.as_ref().and_then(Option::as_ref)) {

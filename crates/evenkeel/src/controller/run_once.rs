@@ -7,7 +7,7 @@ use super::{
     runner::Runner,
 };
 use crate::{
-    client::Client,
+    client::{Client, lineage::Lineage, state::ClientState},
     model::{Call, Error, ErrorKind, Key, Object, Result},
 };
 use std::sync::Arc;
@@ -39,14 +39,17 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
     /// The call fails if the run cannot be made. How the run itself ended is in the [`Run`]. Background work that it
     /// starts is cancelled at its end.
     pub fn run_once(&self, client: &Client, key: impl Into<Key>) -> Call<Run> {
-        let watches = client.0.caches.iter().map(|used| used.watch.clone()).collect();
+        let watches = client.0.present().caches.iter().map(|used| used.watch.clone()).collect();
         let defaults = Defaults { watches, namespaces: None };
-        let controller = self.declarations.check(Arc::new(self.logic.clone()), &client.0.manager, &defaults);
+        let controller = self.declarations.check(Arc::new(self.logic.clone()), &client.0.bare.manager, &defaults);
         let (client, key) = (client.clone(), key.into());
         Call::new(async move {
-            let runner = Runner::new(controller?, &client.0.connection, None);
+            let controller = Arc::new(controller?);
+            let bare = ClientState::new(client.connection(), controller.manager.clone());
+            let own = Client(Lineage::fixed(bare, controller.needs.layout()));
             // The next run must find what this one's applies came to.
-            client.0.keep_caches_of(&runner.client.0);
+            client.0.bare.keep_caches_of(&own.0.present());
+            let runner = Runner::new(controller, own, Arc::default());
             run_once(&runner, key).await
         })
     }
@@ -55,7 +58,7 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
 async fn run_once(runner: &Runner, key: Key) -> Result<Run> {
     let kind = &runner.controller.kind;
     let key = kind.locate(key, None)?;
-    runner.client.0.resync().await?;
+    runner.client.0.present().resync().await?;
     if runner.primary(&key).is_none() {
         let message =
             format!("there is no {kind} {key} in the controller's cache; create it first, within the cache's scope");

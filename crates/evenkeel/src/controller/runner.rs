@@ -14,12 +14,13 @@ use super::{
 use crate::{
     client::{
         Client,
+        demand::Demand,
         permission::Grants,
         run::{Mandate, RunState},
-        state::ClientState,
+        scope::Scope,
         target::Target,
     },
-    cluster::{Cache, Connection},
+    cluster::{Cache, remote::Links},
     env::{self, Happening, Phase},
     model::{
         CacheSpec, ErrorKind, Freshness, Key, Result, Shape,
@@ -27,12 +28,12 @@ use crate::{
     },
 };
 use evenkeel_core::{
-    election::Fence,
+    demand::HeldPrimaries,
     journal::{Interest, Look, Report},
     object::Record,
     recorder::{About, Event},
     scheduler::{Circumstances, Ending},
-    write::{Cleanups, Duty, Host},
+    write::{Cleanups, Duty, Host, children_finalizer},
 };
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -40,10 +41,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// A controller with its caches.
 pub(crate) struct Runner {
-    pub controller: CheckedController,
+    pub controller: Arc<CheckedController>,
     pub client: Client,
     /// Shared with the operator's other controllers that use the same finalizer on the same resource.
     pub cleanups: Arc<Mutex<Cleanups>>,
+    /// It has joined the running operator, whose readiness does not depend on it.
+    pub is_added: bool,
     pub(super) recorder: Arc<Recorder>,
     pub(super) background: Arc<Background>,
     pub(super) strays: Strays,
@@ -87,23 +90,31 @@ impl Failed {
 }
 
 impl Runner {
-    pub fn new(controller: CheckedController, connection: &Arc<Connection>, fence: Option<Arc<Fence>>) -> Self {
-        let CheckedController { name, manager, needs, kind, .. } = &controller;
-        let client =
-            Client(Arc::new(ClientState::new(connection, manager.clone(), needs.watches.clone()).behind(fence)));
-        let recorder = Arc::new(Recorder::new(client.scope(), name));
+    /// `client` has its caches. `links` are those whose Secrets are in its cluster.
+    pub fn new(controller: Arc<CheckedController>, client: Client, links: Arc<Links>) -> Self {
+        let CheckedController { name, needs, kind, owned, settings, .. } = &*controller;
+        let recorder = Arc::new(Recorder::new(Scope::of(client.0.bare.clone()), name));
         let stopped = CancellationToken::new();
-        let background = Arc::new(Background::new(client.clone(), controller.settings.backoff, stopped.clone()));
-        let strays = Strays::new(client.scope(), &controller);
-        let mandate = Mandate {
+        let background = Arc::new(Background::new(client.clone(), settings.backoff, stopped.clone()));
+        let strays = Strays::new(client.clone(), &controller);
+        let mandate = Arc::new(Mandate {
             controller: name.clone(),
-            cluster: connection.id,
             kind: kind.clone(),
-            grants: Grants::new(needs.grants.clone()),
-            by_label: needs.by_label.clone(),
+            grants: Grants::new(needs.grants.clone(), needs.any_kind.is_some()),
+            owned: owned.clone(),
+            records_children: needs.records_children(),
+            demand: Demand::new(links),
             stopped,
-        };
-        Self { controller, client, cleanups: Arc::default(), recorder, background, strays, mandate: Arc::new(mandate) }
+        });
+        Self { controller, client, cleanups: Arc::default(), is_added: false, recorder, background, strays, mandate }
+    }
+
+    pub fn added(self) -> Self {
+        Self { is_added: true, ..self }
+    }
+
+    pub fn demand(&self) -> &Demand {
+        &self.mandate.demand
     }
 
     pub fn name(&self) -> &str {
@@ -115,8 +126,29 @@ impl Runner {
         self.mandate.stopped.clone().drop_guard()
     }
 
-    pub fn primaries(&self) -> Option<&Arc<Cache>> {
-        self.client.0.cache_of(&self.controller.kind).map(|used| &used.cache)
+    pub fn primaries(&self) -> Option<Arc<Cache>> {
+        self.client.0.present().cache_of(&self.controller.kind).map(|used| used.cache.clone())
+    }
+
+    /// Those that it may have put on a primary.
+    pub(super) fn finalizers(&self) -> impl Iterator<Item = String> {
+        let CheckedController { settings, needs, manager, .. } = &*self.controller;
+        settings.finalizer.clone().into_iter().chain(needs.records_children().then(|| children_finalizer(manager)))
+    }
+
+    pub fn held_primaries(&self, namespace: &str) -> HeldPrimaries {
+        let (finalizers, mut records) = (Vec::from_iter(self.finalizers()), Vec::new());
+        if let Some(primaries) = self.primaries().filter(|_| !finalizers.is_empty() && self.controller.kind.is_namespaced()) {
+            let feeds = primaries.feeds(Some(namespace));
+            feeds.for_each(|feed| feed.read(|mirror| records.extend(mirror.store.records(Some(namespace)).cloned())));
+        }
+        let held = records.iter().filter(|it| finalizers.iter().any(|name| it.has_finalizer(&self.controller.kind, name)));
+        let states = held.map(|it| if it.terminating { HeldPrimaries::Terminating } else { HeldPrimaries::Living });
+        states.max().unwrap_or(HeldPrimaries::None)
+    }
+
+    pub fn follow_namespaces(&self) {
+        self.primaries().inspect(|primaries| self.cleanups.lock().follow(self.name(), &primaries.spec));
     }
 
     pub(super) fn primary(&self, key: &Key) -> Option<Arc<Record>> {
@@ -128,12 +160,12 @@ impl Runner {
     }
 
     pub(super) fn emit(&self, key: &Key, phase: Phase<'_>) {
-        self.client.0.connection.telemetry().emit(Happening::Primary { controller: self.name(), key, phase });
+        self.client.connection().telemetry().emit(Happening::Primary { controller: self.name(), key, phase });
     }
 
     /// Makes one run, and waits for its writes. `ask` hears of each question before it is answered.
     pub(super) async fn run(&self, key: &Key, ask: impl Fn(Interest) + Send + Sync + 'static) -> Finished {
-        let run = Arc::new(RunState::new(self.mandate.clone(), key, ask));
+        let run = Arc::new(RunState::new(self.mandate.clone(), self.client.0.present(), key, ask));
         let cx = AnyContext {
             client: self.client.clone(),
             run,
@@ -159,7 +191,7 @@ impl Runner {
         };
         let Some(prepared) = prepared.filter(|_| failed.ending != Ending::Overtaken) else { return Err(failed) };
         let on_failure = async {
-            self.client.0.check_fence()?;
+            self.client.0.bare.check_fence()?;
             match prepared.on_failure(failed.failure.clone()) {
                 Some(reporting) => reporting.await,
                 None => Ok(()),
@@ -193,7 +225,7 @@ impl Runner {
             message: &failed.message,
             last_conflict: last_conflict.as_ref(),
             primary_is_gone: self.primary(cx.run.key()).is_none(),
-            fence_is_closed: self.client.0.check_fence().is_err(),
+            fence_is_closed: self.client.0.bare.check_fence().is_err(),
         });
         if ending.is_failure() {
             self.emit(cx.run.key(), Phase::Failed { code: "the run", message: &failed.message });
@@ -203,7 +235,7 @@ impl Runner {
     }
 
     fn target(&self, cx: &AnyContext) -> Target {
-        Target::new(cx.scope(), self.controller.kind.clone(), cx.run.key().clone())
+        Target::of_primary(&cx.run)
     }
 
     async fn attempt<'a>(
@@ -211,7 +243,7 @@ impl Runner {
         cx: &AnyContext,
         slot: &mut Option<Box<dyn Prepared + 'a>>,
     ) -> Result<Action, Failure> {
-        let CheckedController { kind, logic, settings, .. } = &self.controller;
+        let CheckedController { kind, logic, settings, .. } = &*self.controller;
         let target = self.target(cx);
         let Target { scope, key, .. } = &target;
         target.subscribe(key);
@@ -231,13 +263,13 @@ impl Runner {
         match Duty::of(&primary, settings.finalizer.as_deref(), |name| prepared.has_finalizer(name)) {
             Duty::CleanUp(name) => return Box::pin(self.clean_up(&target, &**prepared, name, &primary)).await,
             Duty::Nothing => {
-                Box::pin(labelled::release_primary(&self.controller, &target, &primary)).await?;
+                Box::pin(labelled::release_primary(&target, &primary)).await?;
                 return Ok(Action::done());
             }
             Duty::Hold(name) => *prepared = logic.prepare(&Box::pin(target.writer().hold(name, primary)).await?, cx)?,
             Duty::Reconcile => {}
         }
-        self.client.0.check_fence()?;
+        self.client.0.bare.check_fence()?;
         prepared.reconcile().await
     }
 
@@ -248,7 +280,7 @@ impl Runner {
         name: &str,
         primary: &Record,
     ) -> Result<Action, Failure> {
-        self.client.0.check_fence()?;
+        self.client.0.bare.check_fence()?;
         self.cleanups.lock().forget(self.name(), primary.uid());
         if let Some(cleanup) = prepared.cleanup()
             && let Some(next) = cleanup.await?.pending
@@ -256,7 +288,7 @@ impl Runner {
             return Ok(next);
         }
         let may_show = |spec: &CacheSpec| {
-            let cache = self.client.0.connection.cache(spec);
+            let cache = self.client.connection().cache(spec);
             let feed = cache.as_ref().and_then(|cache| cache.feed(&primary.key));
             feed.is_some_and(|feed| feed.read(|it| !it.health.has_listed || it.store.get(&primary.key).is_some()))
         };
@@ -265,7 +297,7 @@ impl Runner {
             target.writer().release(name, primary.uid()).await?;
             // Last, so that no cleanup can come after it and make another child.
             if let Some(held) = self.primary(&primary.key).filter(|held| held.uid() == primary.uid()) {
-                labelled::release_primary(&self.controller, target, &held).await?;
+                labelled::release_primary(target, &held).await?;
             }
         }
         Ok(Action::done())

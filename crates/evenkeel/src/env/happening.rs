@@ -56,6 +56,20 @@ pub(crate) enum Happening<'a> {
         controller: &'a str,
         dropped: u64,
     },
+    /// Another cluster has gone down, with this cause, or has changed as `news` tells.
+    Cluster {
+        news: &'a str,
+        cause: Option<&'a Error>,
+    },
+    /// The operator has begun or ceased to serve a namespace.
+    Namespace {
+        name: &'a str,
+        is_served: bool,
+    },
+    /// A controller that was added has stopped for good.
+    Removed {
+        controller: &'a str,
+    },
     Primary {
         controller: &'a str,
         key: &'a Key,

@@ -24,6 +24,11 @@ pub(super) fn write(happening: &Happening<'_>) {
         Happening::Panic { code, object: Some(object), message } => error!("{code} panicked on {object}: {message}"),
         Happening::Panic { code, object: None, message } => error!("{code} panicked: {message}"),
         Happening::Setback { error, outcome } => warn!("{error}; {outcome}"),
+        Happening::Cluster { news, cause: Some(cause) } => warn!("{news}: {cause}"),
+        Happening::Cluster { news, cause: None } => info!("{news}"),
+        Happening::Namespace { name, is_served: true } => info!(namespace = name, "serving this namespace"),
+        Happening::Namespace { name, is_served: false } => info!(namespace = name, "no longer serving this namespace"),
+        Happening::Removed { controller } => info!(controller, "the controller has been removed"),
         Happening::Primary { controller, key, phase } => of_primary(controller, key, phase),
     }
 }

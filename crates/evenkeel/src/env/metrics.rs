@@ -13,13 +13,26 @@ pub(crate) type Family<M> = family::Family<Vec<(&'static str, String)>, M, fn() 
 
 /// The series of `family` with these labels, made at zero if it is new.
 pub(crate) fn series<M: Clone>(family: &Family<M>, labels: &[(&'static str, &str)]) -> M {
-    family.get_or_create(&labels.iter().map(|(name, value)| (*name, (*value).into())).collect()).clone()
+    family.get_or_create(&owned(labels)).clone()
+}
+
+fn owned(labels: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
+    labels.iter().map(|(name, value)| (*name, (*value).into())).collect()
+}
+
+impl Metrics {
+    /// Removes the series that each scrape sets anew, so that none is left of a cache or a cluster that has gone.
+    pub fn clear_snapshots(&self) {
+        let of_caches = [&self.cache_objects, &self.cache_bytes, &self.cache_silence, &self.cache_failing];
+        let of_clusters = [&self.cluster_up, &self.cluster_watches, &self.cluster_bytes];
+        of_caches.into_iter().chain(of_clusters).for_each(Family::clear);
+        [&self.undecodable, &self.relists].into_iter().for_each(Family::clear);
+    }
 }
 
 macro_rules! metrics {
     ($($field:ident: $kind:ident = $new:expr, $name:literal, $help:literal;)*) => {
         /// The metrics of one client or operator. Nothing is global, so several can share a process.
-        #[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the webhook server sets its metrics"))]
         pub(crate) struct Metrics {
             pub registry: Registry,
             $(pub $field: Family<$kind>,)*
@@ -29,6 +42,14 @@ macro_rules! metrics {
             fn default() -> Self {
                 let mut registry = Registry::default();
                 Self { $($field: register(&mut registry, $name, $help, $new),)* registry }
+            }
+        }
+
+        impl Metrics {
+            /// Removes the series with just these labels, from every family.
+            pub fn remove(&self, labels: &[(&'static str, &str)]) {
+                let labels = owned(labels);
+                $(self.$field.remove(&labels);)*
             }
         }
     };
@@ -92,4 +113,7 @@ metrics! {
     hot_budget: Gauge = Gauge::default, "evenkeel_hot_set_budget_bytes", "The most that the hot set may take";
     tasks: Gauge = Gauge::default, "evenkeel_tasks", "Tasks alive on the operator's tokio runtime";
     oldest_wait: Gauge = Gauge::default, "evenkeel_queue_oldest_wait_seconds", "Longest present wait for a worker";
+    cluster_up: Gauge = Gauge::default, "evenkeel_cluster_up", "1 while another cluster answers";
+    cluster_watches: Gauge = Gauge::default, "evenkeel_cluster_watches", "Watches in another cluster";
+    cluster_bytes: Gauge = Gauge::default, "evenkeel_cluster_cache_bytes", "Memory that the caches of another cluster hold";
 }

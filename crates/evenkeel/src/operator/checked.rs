@@ -22,6 +22,8 @@ pub(super) struct CheckedOperator {
     pub controllers: Vec<CheckedController>,
     /// Of the tasks and the webhooks.
     pub needs: Needs,
+    /// For the controllers that are added later.
+    pub defaults: Defaults,
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only manifests read the rules"))]
     pub rules: Vec<PolicyRule>,
     pub tasks: Vec<Task>,
@@ -49,6 +51,7 @@ impl CheckedOperator {
             crds: operator.crds.iter().map(|crd| json!(crd)).collect(),
             needs: Needs::new(&uses, &defaults.watches, &defaults)?,
             controllers: controllers.collect::<Result<_>>()?,
+            defaults,
             rules: operator.rules,
             tasks: operator.tasks,
             metrics: operator.metrics,

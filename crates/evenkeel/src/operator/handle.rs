@@ -1,7 +1,13 @@
-use super::{process::Process, stage::Stage};
+use super::{
+    added::{Added, Addition},
+    process::Process,
+    stage::Stage,
+};
 use crate::{
-    client::Client,
-    model::{Call, Error, ErrorKind, Result},
+    client::{Client, remote::Remote},
+    cluster::watch::check_namespace,
+    controller::{declare::Controller, needs::Defaults},
+    model::{Call, Error, ErrorKind, Object, Result},
 };
 use std::{
     fmt,
@@ -10,6 +16,7 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
+use tokio::sync::oneshot;
 
 /// A running [`Operator`](crate::Operator).
 ///
@@ -43,8 +50,60 @@ impl Handle {
             Stage::Starting => None,
             Stage::Started => Some(Ok(())),
             Stage::Ended(result) => {
-                Some(result.clone().and(Err(Error::new(ErrorKind::NotSynced, "the operator has been stopped"))))
+                Some(result.clone().and(Err(stopped())))
             }
+        })
+    }
+
+    /// Adds a controller, which runs under the operator's Lease, metrics and page until it is [removed](Added::remove).
+    ///
+    /// The call fails for a fault in its declarations, or if another has its name or field manager. The controller begins
+    /// once its caches have synced, however long that takes, and the operator's readiness does not wait for it. The
+    /// manifests know nothing of it, so declare its rights by [`Operator::uses`](crate::Operator::uses) or `rule`.
+    ///
+    /// It lives in this process alone. Add it from a [`task`](crate::Operator::task), and each new leader does the same.
+    pub fn add<K: Object, S: Send + Sync + 'static>(&self, controller: Controller<K, S>) -> Call<Added> {
+        self.add_in(Remote::home(), controller)
+    }
+
+    /// As [`add`](Self::add), with its primaries, caches, writes and Events in another cluster or under another identity.
+    ///
+    /// It waits for a cluster that is down, and starts anew in one that has been replaced. A Secret is followed, which
+    /// needs get, list and watch on its name.
+    pub fn add_in<K: Object, S: Send + Sync + 'static>(&self, remote: Remote, controller: Controller<K, S>) -> Call<Added> {
+        let (process, controller) = (self.process.clone(), controller.erase());
+        Call::new(async move {
+            let venue = remote.check(None)?;
+            let there = Defaults { watches: venue.watches.clone(), namespaces: venue.namespaces.clone() };
+            let abroad = (!venue.destination.is_home()).then_some((remote, venue));
+            let controller = controller.check(&process.name, if abroad.is_some() { &there } else { &process.defaults })?;
+            let (reply, added) = oneshot::channel();
+            process.additions.send(Addition { controller, abroad, reply }).map_err(|_| stopped())?;
+            process.stop.run_until_cancelled(added).await.and_then(Result::ok).ok_or_else(stopped)?
+        })
+    }
+
+    /// Serves this namespace too, in this process. The call returns once its watches have synced, or after 2 s.
+    ///
+    /// It fails unless the operator was given [`namespaces`](crate::Options::namespaces) or a
+    /// [selector](crate::Options::namespace_selector). Admission webhooks stay registered as those say.
+    pub fn add_namespace(&self, name: impl Into<String>) -> Call<()> {
+        self.name_namespace(name.into(), true)
+    }
+
+    /// Ceases to serve a namespace that was given by name, unless the selector matches it. Nothing there is deleted or cleaned
+    /// up. One that is terminating is served until the operator's finalizers in it are done.
+    pub fn remove_namespace(&self, name: impl Into<String>) -> Call<()> {
+        self.name_namespace(name.into(), false)
+    }
+
+    fn name_namespace(&self, name: String, is_wanted: bool) -> Call<()> {
+        let process = self.process.clone();
+        Call::new(async move {
+            check_namespace(&name)?;
+            let serves_all = || Error::misuse("the operator serves every namespace; give it `namespaces` or a selector");
+            process.namespaces.as_ref().ok_or_else(serves_all)?.name(name, is_wanted);
+            process.stop.run_until_cancelled(process.catch_up_with_namespaces()).await.ok_or_else(stopped)?
         })
     }
 
@@ -79,6 +138,10 @@ impl Handle {
         let process = self.process.clone();
         Call::new(async move { process.progress.wait(outcome).await })
     }
+}
+
+fn stopped() -> Error {
+    Error::new(ErrorKind::NotSynced, "the operator has been stopped")
 }
 
 /// Each is `None` if that server is off.

@@ -2,7 +2,7 @@
 
 use super::{
     campaign::Campaign, checked::CheckedOperator, declare::Operator, handle::Handle, life::Life, options::Options,
-    process::Process, stage::Progress, supervisor::Supervisor,
+    namespaces::Namespaces, process::{Process, client_with}, stage::Progress, supervisor::Supervisor,
 };
 #[cfg(feature = "servers")]
 use super::{
@@ -10,13 +10,14 @@ use super::{
     servers::Servers,
 };
 use crate::{
-    client::{Client, state::ClientState},
+    client::state::ClientState,
     cluster::Connection,
     env::{self, Telemetry},
     model::{Call, Key, Result},
 };
 use evenkeel_core::election::Fence;
 use std::sync::Arc;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 impl Operator {
@@ -50,11 +51,14 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Life>
         Key::from_parts(options.election_namespace.as_deref().unwrap_or(home), options.lease_name(&operator.name));
     let fence = options.leader_elect.then(|| Arc::new(Fence::new(connection.id, lease)));
     let campaign = fence.clone().map(|fence| Campaign::new(&connection, &operator.name, options.timings, fence));
+    let term = campaign.as_ref().map(|campaign| campaign.term.clone());
+    let namespaces = Namespaces::new(&connection, &options, term.clone())?;
     let client_behind = |fence| {
-        let state = ClientState::new(&connection, operator.name.clone(), operator.needs.watches.clone());
-        Client(Arc::new(state.reading_live_until_synced().behind(fence)))
+        let bare = ClientState::new(&connection, operator.name.clone()).behind(fence).reading_live_until_synced();
+        client_with(namespaces.as_ref(), bare, &operator.needs)
     };
-    let (client, leader_client) = (client_behind(None), client_behind(fence.clone()));
+    let (client, leader_client) = (client_behind(None)?, client_behind(fence.clone())?);
+    let (additions, asked_to_add) = mpsc::unbounded_channel();
     let process = Arc::new(Process {
         name: operator.name,
         connection,
@@ -62,14 +66,20 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Life>
         controllers: Default::default(),
         last_clients: Default::default(),
         fence,
+        namespaces,
+        links: Arc::default(),
+        defaults: operator.defaults,
+        additions,
+        watching: CancellationToken::new(),
         expositions: operator.metrics,
+        scraping: Default::default(),
         stop: CancellationToken::new(),
         progress: Progress::default(),
         #[cfg(feature = "servers")]
         addresses: servers.addresses(),
     });
 
-    let mut supervisor = Supervisor::new(process.clone(), campaign.as_ref().map(|campaign| campaign.term.clone()));
+    let mut supervisor = Supervisor::new(process.clone(), term, options.grace);
     operator.controllers.into_iter().try_for_each(|controller| supervisor.start_controller(controller))?;
     for task in operator.tasks {
         let client = if task.needs_lease { &leader_client } else { &process.client };
@@ -86,7 +96,7 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Life>
         crds: options.install_crds.then_some(operator.crds),
         supervisor,
         campaign,
-        grace: options.grace,
+        asked_to_add,
         #[cfg(feature = "servers")]
         servers,
     })

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "servers")]
 use super::servers::Servers;
-use super::{campaign::Campaign, crds, process::Process, stage::Stage, supervisor::Supervisor};
+use super::{added::Addition, campaign::Campaign, crds, process::Process, stage::Stage, supervisor::Supervisor};
 use crate::{
     env::{sleep, timeout},
     model::{Error, ErrorKind, Result, panic::contain_async},
@@ -11,7 +11,7 @@ use evenkeel_core::traffic::Sender;
 use futures_util::future::try_join_all;
 use serde_json::Value;
 use std::{pin::pin, sync::Arc, time::Duration};
-use tokio::task::{JoinError, JoinSet};
+use tokio::{sync::mpsc, task::{JoinError, JoinSet}};
 use tokio_util::sync::CancellationToken;
 
 /// A cancelled task ends at its next `await`. One that blocks its thread is not waited for beyond this.
@@ -23,7 +23,7 @@ pub(super) struct Life {
     pub crds: Option<Vec<Value>>,
     pub supervisor: Supervisor,
     pub campaign: Option<Campaign>,
-    pub grace: Duration,
+    pub asked_to_add: mpsc::UnboundedReceiver<Addition>,
     #[cfg(feature = "servers")]
     pub servers: Servers,
 }
@@ -31,7 +31,7 @@ pub(super) struct Life {
 /// What runs beside the supervisor's work. A part that fails stops the operator.
 #[derive(Default)]
 struct Parts {
-    /// The wait for the caches.
+    /// The wait for the caches, and then the following of namespaces.
     sync: JoinSet<Result<()>>,
     election: JoinSet<Result<()>>,
     resign: CancellationToken,
@@ -55,20 +55,25 @@ impl Life {
             return Ok(());
         }
         let mut parts = self.start();
-        let (work, mut result) = (&mut self.supervisor.work, Ok(()));
+        let (supervisor, mut result) = (&mut self.supervisor, Ok(()));
+        let grace = supervisor.grace;
         let mut deadline = pin!(async {
             stop.cancelled().await;
-            sleep(self.grace).await;
+            sleep(grace).await;
         });
-        while !(stop.is_cancelled() && work.is_empty()) {
+        while !(stop.is_cancelled() && supervisor.work.is_empty()) {
             let (ended, lost) = tokio::select! {
                 biased;
                 Some(ended) = parts.election.join_next() => (flatten(ended), true),
-                Some(ended) = work.join_next() => (flatten(ended), false),
+                Some(ended) = supervisor.work.join_next() => (flatten(ended), false),
                 Some(ended) = parts.sync.join_next(), if !stop.is_cancelled() => (flatten(ended), false),
+                Some(addition) = self.asked_to_add.recv(), if !stop.is_cancelled() => {
+                    supervisor.add(addition);
+                    continue;
+                }
                 () = stop.cancelled(), if !stop.is_cancelled() => continue,
                 () = &mut deadline => {
-                    tracing::warn!("cancelling the runs and tasks that outlasted the grace of {:?}", self.grace);
+                    tracing::warn!("cancelling the runs and tasks that outlasted the grace of {grace:?}");
                     break;
                 }
             };
@@ -81,7 +86,7 @@ impl Life {
                 }
             }
         }
-        let _ = timeout(CANCELLATION, work.shutdown()).await;
+        let _ = timeout(CANCELLATION, supervisor.work.shutdown()).await;
         parts.resign.cancel();
         result.and(parts.election.join_next().await.map_or(Ok(()), flatten))
     }
@@ -99,18 +104,21 @@ impl Life {
 
     fn start(&mut self) -> Parts {
         let (mut parts, process) = (Parts::default(), self.process.clone());
-        let (clients, term, watching) =
-            (process.clients(), self.supervisor.term.clone(), self.supervisor.watching.clone());
+        let (clients, term) = (process.clients(), self.supervisor.term.clone());
         parts.sync.spawn(async move {
             if let Some(term) = term {
                 term.before_first_lists(&clients).await;
             }
-            clients.iter().for_each(|client| client.0.start());
-            watching.cancel();
-            try_join_all(clients.iter().map(|client| client.0.synced())).await?;
+            clients.iter().for_each(|client| client.0.present().start());
+            process.watching.cancel();
+            process.catch_up_with_namespaces().await?;
+            try_join_all(clients.into_iter().map(|client| async move { client.0.present().synced().await })).await?;
             tracing::info!("every cache has synced");
             process.progress.move_to(Stage::Started);
-            Ok(())
+            match &process.namespaces {
+                Some(namespaces) => namespaces.follow(|| process.controllers()).await,
+                None => Ok(()),
+            }
         });
         if let Some(campaign) = self.campaign.take() {
             let campaign = campaign.run(self.process.clone(), parts.resign.clone());

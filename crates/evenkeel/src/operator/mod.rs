@@ -3,6 +3,8 @@
 //! [`declare`] is what a user writes, and [`checked`] what that comes to. [`launch`] turns it into running parts, and
 //! [`life`] sees them through to the end.
 
+mod abroad;
+pub(crate) mod added;
 mod campaign;
 mod checked;
 #[cfg(feature = "cli")]
@@ -17,6 +19,7 @@ mod launch;
 mod life;
 #[cfg(feature = "cli")]
 mod manifests;
+mod namespaces;
 pub(crate) mod options;
 #[cfg(feature = "servers")]
 mod page;

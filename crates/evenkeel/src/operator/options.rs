@@ -2,7 +2,7 @@
 use crate::webhook::registration::Url;
 use crate::{
     cluster::{connection::Connecting, watch::check_namespace},
-    model::{Error, Result, backoff::FOREVER, upstream::kube},
+    model::{Error, Labels, Result, Selector, backoff::FOREVER, upstream::kube},
     wire::config::ConfigSource,
 };
 use evenkeel_core::{election::Timings, model::pacer::Rate};
@@ -18,6 +18,7 @@ use std::{collections::BTreeSet, fmt, path::PathBuf, time::Duration};
 pub struct Options {
     pub(super) connecting: Connecting,
     pub(super) namespaces: Option<BTreeSet<String>>,
+    pub(super) namespace_selector: Option<Labels>,
     pub(super) install_namespace: Option<String>,
     pub(super) install_crds: bool,
     pub(super) leader_elect: bool,
@@ -54,6 +55,7 @@ impl Default for Options {
         Self {
             connecting: Connecting::default(),
             namespaces: None,
+            namespace_selector: None,
             install_namespace: None,
             install_crds: false,
             leader_elect: false,
@@ -85,10 +87,19 @@ impl Options {
         }
     }
 
-    /// Works in these namespaces only, wherever a declaration does not name its own.
+    /// Works in these namespaces only, wherever a declaration does not name its own. See also
+    /// [`Handle::add_namespace`](crate::Handle::add_namespace).
     pub fn namespaces(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.namespaces.get_or_insert_default().extend(names.into_iter().map(Into::into));
         self
+    }
+
+    /// Works in the namespaces with these labels as they come and go, in place of [`namespaces`](Self::namespaces).
+    ///
+    /// Each has watches of its own. One that ceases to match is left as it is: nothing there is deleted or cleaned up. But
+    /// one that is terminating is served until the operator's finalizers in it are done.
+    pub fn namespace_selector(self, labels: impl Into<Labels>) -> Self {
+        Self { namespace_selector: Some(labels.into()), ..self }
     }
 
     /// Where the operator's own Lease, Secret and Service are. The default is the Pod's namespace, or else the
@@ -156,7 +167,14 @@ impl Options {
         self.election_id.as_deref().unwrap_or(operator)
     }
 
+    pub(super) fn selector(&self) -> Result<Option<Selector>> {
+        self.namespace_selector.clone().map(Labels::into_selector).transpose()
+    }
+
     pub(super) fn check(&self) -> Result<()> {
+        if self.selector()?.is_some() && self.namespaces.is_some() {
+            return Err(Error::config("there are both namespaces and a namespace selector; keep one"));
+        }
         if self.namespaces.as_ref().is_some_and(BTreeSet::is_empty) {
             return Err(Error::config("`Options::namespaces` names none; leave it out to mean all"));
         }

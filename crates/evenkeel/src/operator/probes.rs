@@ -61,7 +61,8 @@ impl Probes {
             Some(_) => ["the webhook server has no certificate yet".into()].into(),
             None => {
                 let (clients, is_starting) = (process.clients(), !matches!(process.progress.stage(), Stage::Started));
-                let unsynced = clients.iter().flat_map(|client| client.0.obstacles()).map(|error| error.to_string());
+                let clients: Vec<_> = clients.iter().map(|client| client.0.present()).collect();
+                let unsynced = clients.iter().flat_map(|client| client.obstacles()).map(|error| error.to_string());
                 unsynced.chain(is_starting.then(|| "the operator is starting".into())).collect()
             }
         }

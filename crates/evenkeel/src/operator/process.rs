@@ -1,16 +1,21 @@
 #[cfg(feature = "servers")]
 use super::options::Addresses;
-use super::{exposition, stage::Progress};
+use super::{added::Addition, exposition, namespaces::Namespaces, stage::Progress};
 use crate::{
-    client::Client,
-    cluster::Connection,
-    controller::inspector::Inspector,
+    client::{Client, lineage::Lineage, state::ClientState},
+    cluster::{Connection, remote::Links},
+    controller::{
+        inspector::Inspector,
+        needs::{Defaults, Needs},
+        runner::Runner,
+    },
     env::{self, Happening, metrics::series},
-    model::panic::contain,
+    model::{Result, backoff::PERSISTENT, panic::contain},
 };
-use evenkeel_core::election::Fence;
+use evenkeel_core::{election::Fence, reach::Condition};
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 /// Encodes some of the user's metrics.
@@ -28,7 +33,16 @@ pub(super) struct Process {
     pub last_clients: OnceLock<Vec<Client>>,
     /// `None` without an election.
     pub fence: Option<Arc<Fence>>,
+    /// `None` if it serves all.
+    pub namespaces: Option<Namespaces>,
+    pub links: Arc<Links>,
+    pub defaults: Defaults,
+    pub additions: mpsc::UnboundedSender<Addition>,
+    /// Cancelled once the first watches have been started.
+    pub watching: CancellationToken,
     pub expositions: Vec<Exposition>,
+    /// Whoever holds it is setting the series of caches and clusters.
+    pub scraping: Mutex<()>,
     pub stop: CancellationToken,
     pub progress: Progress,
     #[cfg(feature = "servers")]
@@ -40,9 +54,63 @@ impl Process {
         self.controllers.lock().clone()
     }
 
-    /// Each controller's client, and its own.
+    /// Its own, and those of the controllers that it began with.
     pub fn clients(&self) -> Vec<Client> {
-        self.controllers().iter().map(|it| &it.runner.client).chain([&self.client]).cloned().collect()
+        let (controllers, selected) = (self.controllers(), self.namespaces.iter().flat_map(|it| &it.selected));
+        let of_controllers = controllers.iter().filter(|it| !it.runner.is_added).map(|it| &it.runner.client);
+        of_controllers.chain([&self.client]).chain(selected).cloned().collect()
+    }
+
+    pub fn client_with(&self, bare: ClientState, needs: &Needs) -> Result<Client> {
+        client_with(self.namespaces.as_ref(), bare, needs)
+    }
+
+    /// Waits until the watches may start, and gives every client the namespaces that are wanted now.
+    pub async fn catch_up_with_namespaces(&self) -> Result<()> {
+        self.watching.cancelled().await;
+        match &self.namespaces {
+            Some(namespaces) => namespaces.catch_up(&self.controllers()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Lets a controller share its finalizer with those that have the same on the same resource.
+    pub fn enrol(&self, mut runner: Runner) -> Runner {
+        let Some(primaries) = runner.primaries().filter(|_| runner.controller.settings.finalizer.is_some()) else {
+            return runner;
+        };
+        let shares_it = |other: &&Inspector| {
+            let (ours, its) = (&runner.controller, &other.runner.controller);
+            other.runner.client.connection().id == runner.client.connection().id
+                && its.kind.same_resource(&ours.kind)
+                && its.settings.finalizer == ours.settings.finalizer
+        };
+        if let Some(other) = self.controllers().iter().find(shares_it) {
+            runner.cleanups = other.runner.cleanups.clone();
+        }
+        runner.cleanups.lock().join(runner.controller.name.clone(), primaries.spec.clone());
+        runner
+    }
+
+    /// Counts an added controller among the others, for as long as the result lives.
+    pub fn show(self: &Arc<Self>, inspector: Inspector) -> Shown {
+        self.controllers.lock().push(inspector.clone());
+        Shown { process: self.clone(), runner: inspector.runner }
+    }
+
+    /// For what an added controller needs in order to begin.
+    pub async fn keep_trying<T, Fut: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> Fut) -> T {
+        let mut failures = 0;
+        loop {
+            let error = match attempt().await {
+                Ok(done) => return done,
+                Err(error) => error,
+            };
+            let outcome = "the controller that was added goes on waiting";
+            self.connection.telemetry().emit(Happening::Setback { error: &error, outcome });
+            env::sleep(PERSISTENT.delay(failures, &mut env::random())).await;
+            failures = failures.saturating_add(1);
+        }
     }
 
     /// Lets go of the user's reconcilers and their state, however long a handle lives.
@@ -53,7 +121,6 @@ impl Process {
 
     pub fn metrics(&self) -> String {
         let (connection, telemetry) = (&self.connection, self.connection.telemetry());
-        connection.caches().iter().for_each(|cache| drop(cache.status()));
         let tasks = connection.runtime.metrics().num_alive_tasks() + connection.background.tasks();
         series(&telemetry.metrics.tasks, &[("name", &self.name)]).set(tasks as f64);
         series(&telemetry.metrics.hot_bytes, &[("name", &self.name)]).set(connection.hot.bytes() as f64);
@@ -68,12 +135,47 @@ impl Process {
                 }
             }
         }
+        let _scraping = self.scraping.lock();
+        self.take_snapshots();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &telemetry.metrics.registry);
         text
     }
 
+    fn take_snapshots(&self) {
+        let metrics = &self.connection.telemetry().metrics;
+        metrics.clear_snapshots();
+        self.connection.caches().iter().for_each(|cache| cache.set_metrics());
+        for link in self.links.all() {
+            let (status, name) = (link.status(), link.name.to_string());
+            let labels = [("cluster", name.as_str())];
+            series(&metrics.cluster_up, &labels).set(matches!(status.condition, Condition::Up).into());
+            series(&metrics.cluster_watches, &labels).set(status.watches as f64);
+            series(&metrics.cluster_bytes, &labels).set(status.bytes as f64);
+        }
+    }
+
     pub fn is_leader(&self) -> bool {
         self.fence.as_ref().is_none_or(|fence| fence.check(env::now()).is_ok())
+    }
+}
+
+/// It follows the operator's namespaces, if that has any.
+pub(super) fn client_with(namespaces: Option<&Namespaces>, bare: ClientState, needs: &Needs) -> Result<Client> {
+    match namespaces {
+        Some(namespaces) => namespaces.client(bare, needs),
+        None => Ok(Client(Lineage::fixed(bare, needs.layout()))),
+    }
+}
+
+pub(super) struct Shown {
+    process: Arc<Process>,
+    runner: Arc<Runner>,
+}
+
+impl Drop for Shown {
+    fn drop(&mut self) {
+        self.process.controllers.lock().retain(|other| !Arc::ptr_eq(&other.runner, &self.runner));
+        self.runner.cleanups.lock().leave(self.runner.name());
     }
 }

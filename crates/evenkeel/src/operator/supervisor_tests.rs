@@ -1,9 +1,7 @@
 //! Controllers and their watches start and stop singly. In virtual time, against a mock that counts open watches.
 
-use super::launch::launch;
 use crate::{
     Action, Controller, Operator, Options,
-    controller::checked::CheckedController,
     env,
     model::upstream::{
         api::core::v1::{ConfigMap, Secret},
@@ -67,26 +65,21 @@ async fn a_controller_stops_alone_and_a_watch_stops_with_its_last_user() {
         env::sleep(Duration::from_secs(3)).await;
         take_names(&runs)
     };
-    let operator = Operator::new("test")
-        .controller(ticking("first", &runs).reads::<Secret>())
-        .controller(ticking("second", &runs));
     let options = Options::default().config(Config::new("http://mock".parse().unwrap()));
-    let mut supervisor = launch(operator, options.clone()).await.unwrap().supervisor;
-    supervisor.prepared.cancel();
-    supervisor.watching.cancel();
+    let operator = Operator::new("test").start(options).await.unwrap();
+    let first = operator.add(ticking("first", &runs).reads::<Secret>()).await.unwrap();
+    let second = operator.add(ticking("second", &runs)).await.unwrap();
     assert_eq!(server.open_watches().await, ["/api/v1/configmaps", "/api/v1/secrets"]);
     assert_eq!(who_runs().await, ["first", "second"]);
 
-    supervisor.stop_controller("first");
+    first.remove().await.unwrap();
     assert_eq!(server.open_watches().await, ["/api/v1/configmaps"]);
     assert_eq!(who_runs().await, ["second"]);
 
-    supervisor.stop_controller("second");
+    second.remove().await.unwrap();
     assert!(server.open_watches().await.is_empty());
 
-    let late = Operator::new("test").controller(ticking("late", &runs));
-    let late: Vec<CheckedController> = super::checked::CheckedOperator::new(late, &options).unwrap().controllers;
-    late.into_iter().for_each(|controller| supervisor.start_controller(controller).unwrap());
+    operator.add(ticking("late", &runs)).await.unwrap();
     assert_eq!(server.open_watches().await, ["/api/v1/configmaps"]);
     assert_eq!(who_runs().await, ["late"]);
 }

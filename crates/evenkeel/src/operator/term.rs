@@ -50,10 +50,11 @@ impl Term {
     /// Returns when these clients' caches had better start.
     pub async fn before_first_lists(&self, clients: &[Client]) {
         let _ = env::timeout(VERDICT_PATIENCE, self.has_verdict.cancelled()).await;
-        clients.iter().for_each(|client| self.inherit(&client.0));
+        clients.iter().for_each(|client| self.inherit(&client.0.present()));
     }
 
-    fn inherit(&self, client: &ClientState) {
+    /// It does nothing before the election.
+    pub fn inherit(&self, client: &ClientState) {
         let Some(inherited) = self.inherited.get() else { return };
         for (_, feed) in feeds(client) {
             let version = inherited.get(&feed.spec.to_string());
@@ -99,11 +100,12 @@ impl Term {
     /// Closes the fence, and says how far a successor's watches must have got. What it cannot say, that one lists again.
     pub async fn end(&self, clients: &[Client], connection: &Connection) -> Positions {
         self.fence.close();
-        let feeds = || clients.iter().flat_map(|client| feeds(&client.0)).map(|(_, feed)| feed);
+        let clients: Vec<_> = clients.iter().map(|client| client.0.present()).collect();
+        let feeds = || clients.iter().flat_map(|client| feeds(client)).map(|(_, feed)| feed);
         let is_writing = || !connection.writes.lock().is_empty();
         let is_unsure = |feed: &Feed| feed.read(|mirror| mirror.has_caught_up() && mirror.bequest().is_none());
         let (deadline, mut positions) = (env::now() + PARTING_PATIENCE, Positions::default());
-        if !self.elected.is_cancelled() || connection.transport.has_unfollowed_writes.load(SeqCst) {
+        if !self.elected.is_cancelled() || connection.transport.line.has_unfollowed_writes.load(SeqCst) {
             return positions;
         }
         while (is_writing() || feeds().any(is_unsure)) && env::now() < deadline {

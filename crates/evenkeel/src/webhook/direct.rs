@@ -10,7 +10,7 @@ use super::{
     verdict::Verdict,
 };
 use crate::{
-    client::{Client, state::ClientState},
+    client::{Client, lineage::Lineage, state::{ClientState, Layout}},
     cluster::{Connection, connection::Connecting},
     env::Telemetry,
     model::{Error, Kind, Object, Result, upstream::kube::CustomResourceExt},
@@ -26,7 +26,7 @@ use std::sync::Arc;
 pub async fn client_over(http: Arc<dyn Http>) -> Result<Client> {
     let connecting = Connecting { source: ConfigSource::InMemory(http), ..Connecting::default() };
     let connection = Connection::open(connecting, Telemetry::default()).await?;
-    Ok(Client(Arc::new(ClientState::new(&connection, "webhook".into(), Vec::new()))))
+    Ok(Client(Lineage::fixed(ClientState::new(&connection, "webhook".into()), Layout::default())))
 }
 
 /// What a handler would be given. It fails if the object does not decode.

@@ -83,7 +83,7 @@ impl Identity {
     pub async fn asks(&self, question: &Question) -> Result<bool, String> {
         let Some(user) = &question.user_info.username else { return Ok(false) };
         let operator = question.field_manager().and_then(|manager| manager.split('/').next());
-        if !user.starts_with("system:serviceaccount:") && operator != Some(&*self.client.0.manager) {
+        if !user.starts_with("system:serviceaccount:") && operator != Some(&*self.client.0.bare.manager) {
             return Ok(false);
         }
         Ok(*user == self.username().await?)

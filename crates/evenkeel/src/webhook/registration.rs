@@ -58,6 +58,7 @@ pub(crate) struct Registration {
     pub endpoint: Endpoint,
     /// The namespaces that the operator is limited to.
     pub namespaces: Option<BTreeSet<String>>,
+    pub namespace_labels: Selector,
 }
 
 /// An object that names webhooks.
@@ -118,6 +119,7 @@ impl Registration {
         const NAME: &str = "kubernetes.io/metadata.name";
         let mut namespaces = expressions(&hook.namespace_labels);
         if hook.kind.is_namespaced() {
+            namespaces.extend(expressions(&self.namespace_labels));
             namespaces
                 .extend(self.namespaces.iter().map(|names| json!({"key": NAME, "operator": "In", "values": names})));
             // Its own Pods, Secret and Lease must not need a webhook that is down for want of them.

@@ -57,7 +57,7 @@ pub(crate) struct Routes {
 
 impl Routes {
     pub fn new(webhooks: Arc<Webhooks>, client: Client) -> Arc<Self> {
-        let telemetry = client.0.connection.transport.telemetry.clone();
+        let telemetry = client.connection().transport.telemetry.clone();
         let metrics = &telemetry.metrics;
         let admissions = webhooks.admissions.iter().enumerate().map(|(at, hook)| (hook.path(), Hook::Admission(at)));
         let conversions = webhooks.conversions.iter().enumerate().map(|(at, hook)| (hook.path(), Hook::Conversion(at)));

@@ -109,7 +109,7 @@ impl Target {
 }
 
 /// Behind a tunnel or a proxy, one address may stand for many clusters. A CA's rotation has an overlap.
-fn is_same_server(old: &kube::Config, new: &kube::Config) -> bool {
+pub(crate) fn is_same_server(old: &kube::Config, new: &kube::Config) -> bool {
     let proxy = |config: &kube::Config| config.proxy_url.as_ref().map(super::proxy::without_password);
     let shares_an_authority = match (&old.root_cert, &new.root_cert) {
         (Some(old), Some(new)) => old == new || old.iter().any(|authority| new.contains(authority)),
@@ -145,7 +145,7 @@ fn from_files(paths: &[PathBuf], context: Option<String>, proxies: Environment) 
     Ok(Target { config, context: Some(Context { paths: paths.iter().map(absolute).collect(), name, proxies }) })
 }
 
-fn select(mut file: Kubeconfig, context: &str, proxies: &Environment) -> Result<kube::Config, KubeconfigError> {
+pub(super) fn select(mut file: Kubeconfig, context: &str, proxies: &Environment) -> Result<kube::Config, KubeconfigError> {
     file.current_context = Some(context.into());
     let chosen = file.contexts.iter().find(|named| named.name == context).and_then(|named| named.context.as_ref());
     let cluster = file.clusters.iter_mut().find(|named| chosen.is_some_and(|chosen| chosen.cluster == named.name));

@@ -40,9 +40,10 @@ fn send(
         let (head, body) = request.into_parts();
         let request = http::Request::from_parts(head, body.collect_bytes().await?);
         if !request.method().is_safe() {
-            transport.has_unfollowed_writes.store(true, SeqCst);
+            transport.line.has_unfollowed_writes.store(true, SeqCst);
         }
         // The caller may keep a body for ever, as of a log, so the request is in flight only until its head.
+        let watching = transport.clone();
         let until_head = async move {
             let (method, path) = (request.method(), request.uri().path());
             let is_watch = request.uri().query().is_some_and(asks_to_watch);
@@ -51,7 +52,7 @@ fn send(
             let terms = Terms { action, fence: fence.as_deref(), deadline: env::now() + FOREVER, pass: pass.as_ref() };
             transport.send(request, terms).await
         };
-        let response = apart(until_head).await.map_err(|miss| miss.error)?;
+        let response = watching.unless_down(async { apart(until_head).await }.boxed()).await?.map_err(|miss| miss.error)?;
         recorded.record("http.status_code", response.status().as_u16());
         Ok(response)
     };

@@ -9,10 +9,11 @@ use super::{
     dialer::Dialer,
     http::{Body, Failure, Http},
     pool::{Pool, Purpose, Seated, addresser},
+    untrusted,
 };
 use crate::{
     env,
-    model::{Error, ErrorKind, Result},
+    model::{Error, ErrorKind, Result, upstream::kube::{self, config::AuthInfo}},
 };
 use bytes::Bytes;
 use evenkeel_core::traffic::Sender;
@@ -34,6 +35,10 @@ pub(crate) struct Link {
     way: Way,
     pub host: String,
     pub default_namespace: String,
+    /// Its credentials are all in memory, so there are no newer ones to fetch.
+    pub is_inline: bool,
+    /// Its configuration names somebody to impersonate.
+    pub impersonates: bool,
 }
 
 enum Way {
@@ -59,7 +64,8 @@ impl Ready {
 
 impl Link {
     pub(super) fn over(http: Arc<dyn Http>, host: &str, default_namespace: &str) -> Self {
-        Self { way: Way::Substitute(http), host: host.into(), default_namespace: default_namespace.into() }
+        let (host, default_namespace) = (host.into(), default_namespace.into());
+        Self { way: Way::Substitute(http), host, default_namespace, is_inline: false, impersonates: false }
     }
 
     /// Waits for credentials and a connection. The URI is a path and a query.
@@ -87,6 +93,7 @@ impl Link {
 
 /// Finds the cluster and fetches the credentials. It does not contact the server.
 pub(crate) async fn connect(source: ConfigSource) -> Result<Link> {
+    let is_inline = matches!(&source, ConfigSource::Given(config) if untrusted::is_inline(config));
     let open = move || {
         tls_provider()?;
         let target = source.find()?;
@@ -95,11 +102,24 @@ pub(crate) async fn connect(source: ConfigSource) -> Result<Link> {
         if target.config.cluster_url.scheme().is_none() && !host.is_empty() {
             return Err(refused("the server's URL must begin with https:// or http://".into()));
         }
+        let impersonates = impersonates(&target.config);
         let session = Session::open(target, None).map_err(|fault| refused(format!("{fault}; check the kubeconfig")))?;
         let state = State { session: Arc::new(session), renewal: None };
-        Ok(Link { way: Way::Sockets(Sockets(Arc::new(Mutex::new(state)))), host, default_namespace })
+        Ok(Link { way: Way::Sockets(Sockets(Arc::new(Mutex::new(state)))), host, default_namespace, is_inline, impersonates })
     };
+    if is_inline {
+        return open();
+    }
     on_own_thread(open).await.map_err(|fault| Error::new(ErrorKind::TaskFailed, fault))?
+}
+
+pub(super) fn impersonates(config: &kube::Config) -> bool {
+    let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } = &config.auth_info;
+    impersonate.is_some()
+        || impersonate_uid.is_some()
+        || impersonate_groups.is_some()
+        || impersonate_user_extra.is_some()
+        || config.headers.iter().any(|(name, _)| name.as_str().starts_with("impersonate-"))
 }
 
 /// One set of credentials, and the connections that present it.

@@ -14,7 +14,8 @@ pub(crate) mod http;
 mod http1;
 mod http2;
 pub(crate) mod kube_client;
-pub(crate) mod link;
+pub(crate) mod line;
+mod link;
 #[cfg(feature = "servers")]
 mod listener;
 #[cfg(feature = "servers")]
@@ -22,6 +23,7 @@ pub(crate) mod memory;
 #[cfg(test)]
 pub(crate) mod mock;
 pub(crate) mod pages;
+pub(crate) mod outage;
 mod plugin;
 mod pool;
 mod proxy;
@@ -35,5 +37,6 @@ mod status;
 pub(crate) mod stream;
 pub(crate) mod substitute;
 pub(crate) mod transport;
+pub(crate) mod untrusted;
 mod warnings;
 mod yaml;

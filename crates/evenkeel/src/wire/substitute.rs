@@ -37,5 +37,7 @@ fn simulated(source: &ConfigSource) -> Option<Result<Link>> {
         return Some(Err(Error::config("a simulation reads no kubeconfig; pass its cluster's `config`")));
     };
     let host = config.cluster_url.host().unwrap_or_default();
-    Some(Ok(Link::over(network(config), host, &config.default_namespace)))
+    let mut link = Link::over(network(config), host, &config.default_namespace);
+    link.impersonates = link::impersonates(config);
+    Some(Ok(link))
 }

@@ -2,36 +2,33 @@
 
 use super::{
     buffer::LARGEST_OBJECT,
-    config::ConfigSource,
-    gate::{Gate, Pass},
+    gate::Pass,
     http::{Body, Failure, Unanswered},
-    link::Link,
+    line::Line,
+    outage::Outage,
     request::Request,
     status::Refusal,
     stream::Stream,
-    substitute,
-    warnings::Warnings,
 };
 use crate::{
     env::{self, Happening, Telemetry, metrics::series},
     model::{
-        Error, ErrorKind, Result,
+        Error, ErrorKind, Key, Result,
         backoff::{FOREVER, Retries},
     },
 };
 use bytes::Bytes;
 use evenkeel_core::{
     election::Fence,
-    model::pacer::Rate,
     traffic::{Lane, RESENDS, Sender},
     write::{Reply, Sent},
 };
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
-use http::{Method, StatusCode, Version};
+use http::{HeaderValue, Method, StatusCode, Version};
 use std::{
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::Ordering::Relaxed,
     },
     time::{Duration, Instant},
 };
@@ -46,13 +43,9 @@ const READ_AHEAD: usize = 4 << 20;
 
 pub(crate) struct Transport {
     me: Weak<Self>,
-    link: Link,
-    gate: Gate,
-    /// How often the credentials have been read again.
-    renewals: AtomicU64,
-    warnings: Warnings,
-    /// A `kube` client has written, and no cache was told.
-    pub has_unfollowed_writes: AtomicBool,
+    pub line: Arc<Line>,
+    /// Whom it impersonates.
+    user: Option<HeaderValue>,
     /// How long the server may take over a request, or say nothing on a stream.
     pub timeout: Duration,
     pub telemetry: Arc<Telemetry>,
@@ -100,30 +93,35 @@ pub(super) struct Admission<'a> {
 }
 
 impl Transport {
-    pub async fn connect(
-        source: ConfigSource,
-        timeout: Duration,
-        rate: Option<Rate>,
-        telemetry: Arc<Telemetry>,
-    ) -> Result<Arc<Self>> {
-        rate.map(|rate| rate.check("requests")).transpose()?;
-        let (link, timeout) = (substitute::connect(source).await?, timeout.clamp(Duration::from_secs(2), FOREVER));
-        let gate = Gate::new(rate, series(&telemetry.metrics.requests_waiting, &[("host", &link.host)]));
-        let (renewals, warnings, has_unfollowed_writes) = Default::default();
-        Ok(Arc::new_cyclic(|me| Self {
-            me: me.clone(),
-            link,
-            gate,
-            renewals,
-            warnings,
-            has_unfollowed_writes,
-            timeout,
-            telemetry,
-        }))
+    pub fn new(line: Line, timeout: Duration, telemetry: Arc<Telemetry>) -> Arc<Self> {
+        let (line, timeout) = (Arc::new(line), timeout.clamp(Duration::from_secs(2), FOREVER));
+        Arc::new_cyclic(|me| Self { me: me.clone(), line, user: None, timeout, telemetry })
+    }
+
+    /// The same line, as this ServiceAccount.
+    pub fn impersonating(&self, account: &Key) -> Result<Arc<Self>> {
+        let user = format!("system:serviceaccount:{}:{}", account.namespace().unwrap_or_default(), account.name());
+        let user = HeaderValue::try_from(user).map_err(|_| Error::invalid(format!("{account:?} is no account")))?;
+        let (line, timeout, telemetry) = (self.line.clone(), self.timeout, self.telemetry.clone());
+        Ok(Arc::new_cyclic(|me| Self { me: me.clone(), line, user: Some(user), timeout, telemetry }))
     }
 
     pub fn default_namespace(&self) -> &str {
-        &self.link.default_namespace
+        &self.line.default_namespace
+    }
+
+    /// Gives up on a request of the program's once its cluster is declared down. Watches and probes keep trying.
+    pub async fn unless_down<T>(&self, request: impl Future<Output = T> + Unpin) -> Result<T> {
+        let Some(outage) = self.outage() else { return Ok(request.await) };
+        tokio::select! {
+            biased;
+            cause = Box::pin(outage.comes()) => Err(cause),
+            done = request => Ok(done),
+        }
+    }
+
+    fn outage(&self) -> Option<&Outage> {
+        self.line.outage.as_ref().filter(|_| env::sender() == Sender::Program)
     }
 
     /// Makes one attempt, and gives a successful response as it arrives. Retrying is the caller's business.
@@ -138,7 +136,8 @@ impl Transport {
             // In a box, so that a watch does not keep the room for as long as it lasts.
             None => self.attempt(request, None).map_ok(|(stream, _)| stream).boxed(),
         };
-        opened.await.map_err(|miss| miss.error.during(request))
+        let opened = self.unless_down(opened).await.and_then(|opened| opened.map_err(|miss| miss.error));
+        opened.map_err(|error| error.during(request))
     }
 
     /// What it takes to make the request [`apart`], if it is one whose caller may leave it unpolled.
@@ -156,9 +155,13 @@ impl Transport {
     pub async fn call(&self, request: &Request, repeat: Repeat, fence: Option<&Fence>) -> Sent {
         let (mut lost, mut retries) = (false, Retries::new(self.timeout));
         let error = loop {
-            let miss = match self.begin_exchange(request, fence).await {
-                Ok(reply) => return Sent { result: Ok(reply), lost },
-                Err(miss) => miss,
+            if let Some(cause) = self.outage().and_then(Outage::cause) {
+                break cause;
+            }
+            let miss = match self.unless_down(self.begin_exchange(request, fence)).await {
+                Ok(Ok(reply)) => return Sent { result: Ok(reply), lost },
+                Ok(Err(miss)) => miss,
+                Err(error) => Miss { error, may_have_landed: true },
             };
             lost |= miss.may_have_landed && request.method() != Method::GET;
             let may_repeat = match repeat {
@@ -175,7 +178,8 @@ impl Transport {
 
     /// Waits for the next attempt, or says that there is none.
     pub async fn wait_to_retry(&self, retries: &mut Retries, request: &Request, error: &Error) -> bool {
-        let Some(delay) = retries.after(error, env::now(), &mut env::random()) else { return false };
+        let delay = retries.after(error, env::now(), &mut env::random());
+        let Some(delay) = delay.filter(|_| self.outage().and_then(Outage::cause).is_none()) else { return false };
         self.telemetry.emit(Happening::Retry { action: request.action(), error, delay });
         env::sleep(delay).await;
         true
@@ -244,12 +248,12 @@ impl Transport {
         let Admission { method, path, is_watch, patience } = admission;
         let Some(lane) = Lane::of(env::sender(), method.is_safe()) else { return Ok(None) };
         // client-go's limit spares watches too.
-        let pass = self.gate.admit(lane, path, !is_watch, patience).await;
+        let pass = self.line.gate.admit(lane, path, !is_watch, patience).await;
         pass.map(Some).ok_or_else(|| {
             let message = format!(
                 "it was not sent, since the API server at {} answered none of the requests ahead of it within \
                  {patience:?}; check the network",
-                self.link.host
+                self.line.host
             );
             Miss::unsent(Error::new(ErrorKind::Timeout, message))
         })
@@ -258,26 +262,29 @@ impl Transport {
     /// Every request leaves through here. It alone knows the fence, the deadline, the credentials and the warnings.
     pub(super) async fn send(
         &self,
-        request: http::Request<Bytes>,
+        mut request: http::Request<Bytes>,
         terms: Terms<'_>,
     ) -> Result<http::Response<Body>, Miss> {
-        let mut may_renew = true;
+        if let Some(user) = &self.user {
+            request.headers_mut().insert("impersonate-user", user.clone());
+        }
+        let mut may_renew = self.line.outage.is_none() || !self.line.link().is_inline;
         loop {
-            let renewals = self.renewals.load(Relaxed);
+            let renewals = self.line.renewals.load(Relaxed);
             let response = self.deliver(&request, terms).await?;
             self.count(request.method(), Some(response.status()));
             terms.pass.inspect(|pass| pass.note_answer());
             if response.version() == Version::HTTP_2 {
-                self.gate.widen();
+                self.line.gate.widen();
             }
-            for text in self.warnings.take(response.headers(), request.uri().path()) {
+            for text in self.line.warnings.take(response.headers(), request.uri().path()) {
                 self.telemetry.emit(Happening::Warning { action: terms.action, text: &text });
             }
             if response.status() != StatusCode::UNAUTHORIZED || !std::mem::take(&mut may_renew) {
                 return Ok(response);
             }
             // Requests that are refused together share one renewal.
-            if self.renewals.load(Relaxed) == renewals {
+            if self.line.renewals.load(Relaxed) == renewals {
                 self.renew_credentials(terms.deadline).await;
             }
         }
@@ -290,7 +297,13 @@ impl Transport {
         let mut resends = 0;
         let miss = loop {
             check_fence()?;
-            let ready = match env::timeout_at(terms.deadline, self.link.prepare(request.clone())).await {
+            let link = self.line.link();
+            // The server would add the configuration's groups to the account's.
+            if self.user.is_some() && link.impersonates {
+                let fault = "the kubeconfig impersonates somebody already; remove its `as`, or use no account";
+                return Err(Miss::unsent(Error::config(fault)));
+            }
+            let ready = match env::timeout_at(terms.deadline, link.prepare(request.clone())).await {
                 Ok(Ok(ready)) if env::now() < terms.deadline => ready,
                 Ok(Err(cause)) => break self.unreachable(Unanswered { cause, may_have_arrived: false }),
                 _ => break self.silence(false),
@@ -312,16 +325,16 @@ impl Transport {
     }
 
     async fn renew_credentials(&self, deadline: Instant) {
-        let renewal = env::timeout_at(deadline, self.link.renew_credentials()).await;
+        let renewal = env::timeout_at(deadline, self.line.link().renew_credentials()).await;
         if let Err(cause) = renewal.unwrap_or_else(|_| Err(format!("it took longer than {:?}", self.timeout))) {
             self.telemetry.emit(Happening::CredentialsNotRenewed { cause: &cause });
         }
-        self.renewals.fetch_add(1, Relaxed);
+        self.line.renewals.fetch_add(1, Relaxed);
     }
 
     fn count(&self, method: &Method, status: Option<StatusCode>) {
         let code = status.as_ref().map_or("<error>", StatusCode::as_str);
-        let labels = [("code", code), ("host", &self.link.host), ("method", method.as_str())];
+        let labels = [("code", code), ("host", self.line.label()), ("method", method.as_str())];
         series(&self.telemetry.metrics.requests, &labels).inc();
     }
 
@@ -332,13 +345,13 @@ impl Transport {
         } else {
             "check that it is up, and the kubeconfig's server and certificate"
         };
-        let message = format!("the API server at {} cannot be reached: {cause}; {remedy}", self.link.host);
+        let message = format!("the API server at {} cannot be reached: {cause}; {remedy}", self.line.host);
         Miss { error: Error::new(ErrorKind::Unavailable, message), may_have_landed: may_have_arrived }
     }
 
     fn silence(&self, may_have_landed: bool) -> Miss {
         let message =
-            format!("the API server at {} did not answer within {:?}; check the network", self.link.host, self.timeout);
+            format!("the API server at {} did not answer within {:?}; check the network", self.line.host, self.timeout);
         Miss { error: Error::new(ErrorKind::Timeout, message), may_have_landed }
     }
 }

@@ -39,6 +39,9 @@ pub(super) struct Flags {
     /// Work in this namespace only; repeatable [default: all]
     #[arg(long, value_name = "NAME", value_delimiter = ',', global = true)]
     namespace: Vec<String>,
+    /// Work in the namespaces whose labels match, as they come and go
+    #[arg(long, value_name = "SELECTOR", global = true)]
+    namespace_selector: Option<String>,
     /// The namespace of the operator's own objects [default: the Pod's or the kubeconfig's; in manifests, NAME-system]
     #[arg(long, value_name = "NAME", global = true)]
     install_namespace: Option<String>,
@@ -247,6 +250,8 @@ impl Flags {
             ConfigSource::Found { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         options.connecting.hot_set_budget = self.hot_set_budget;
         options.namespaces = (!self.namespace.is_empty()).then(|| self.namespace.iter().cloned().collect());
+        // A chart leaves an unset value empty.
+        options.namespace_selector = self.namespace_selector.clone().filter(|it| !it.trim().is_empty()).map(Into::into);
         options.install_namespace.clone_from(&self.install_namespace);
         options.election_namespace.clone_from(&self.leader_election_namespace);
         options.election_id.clone_from(&self.leader_election_id);

@@ -22,7 +22,7 @@ impl<'a> Install<'a> {
             _ => Endpoint::Service(namespace.clone()),
         };
         let registration =
-            Registration { operator: operator.name.clone(), endpoint, namespaces: options.namespaces.clone() };
+            Registration { operator: operator.name.clone(), endpoint, namespaces: options.namespaces.clone(), namespace_labels: options.selector().ok().flatten().unwrap_or_default() };
         Self { operator, options, namespace, registration }
     }
 

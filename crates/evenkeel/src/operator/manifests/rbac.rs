@@ -65,6 +65,9 @@ fn grants(install: &Install<'_>) -> Grants {
             }
         }
     }
+    if options.namespace_selector.is_some() {
+        grants.add(None, (String::new(), "namespaces".into(), None), ["get", "list", "watch"]);
+    }
     if options.leader_elect {
         let lease = ("coordination.k8s.io", "leases", options.lease_name(&operator.name));
         grants.add_named(Some(options.election_namespace.as_ref().unwrap_or(home)), lease, &KEEP);

@@ -66,6 +66,9 @@ impl History {
 
 impl Observer for History {
     fn observe(&self, happening: &Happening<'_>) {
+        if let Happening::Removed { controller } = happening {
+            self.0.lock().remove(*controller);
+        }
         let Happening::Primary { controller, key, phase } = happening else { return };
         match phase {
             Phase::Started(started) => {

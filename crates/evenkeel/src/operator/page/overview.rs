@@ -1,10 +1,10 @@
-//! The first page: who leads, each controller, and each cache.
+//! The first page: who leads, each controller, each cache and each other cluster.
 
 use super::{
     html::{Html, ago, badge, count, document, duration, html, outcome},
     place::Place,
     runs::Summary,
-    views::{CacheView, ControllerView, Overview, Rows},
+    views::{CacheView, ClusterView, ControllerView, Overview, Rows},
 };
 
 pub(super) fn render(overview: &Overview, place: &Place) -> Html {
@@ -23,12 +23,13 @@ pub(super) fn render(overview: &Overview, place: &Place) -> Html {
         r#"<div class="title"><h1>Controllers</h1>{}{}<form action="./" role="search">
 <input type="search" name="search" value="{}" placeholder="Find namespace/name" aria-label="Find an object"></form></div>
 {}<div class="title"><h1 id="caches">Caches</h1></div><section><table><thead><tr><th>Cache<th class="number">Objects
-<th class="number">Memory<th class="number">Last contact<th>State</thead>{}</table></section>"#,
+<th class="number">Memory<th class="number">Last contact<th>State</thead>{}</table></section>{}"#,
         standing,
         shortcut,
         place.search,
         Html::all(overview.controllers.iter().map(|view| controller(view, place))),
         Html::all(overview.caches.iter().map(cache)),
+        Html::all((!overview.clusters.is_empty()).then(|| clusters(&overview.clusters))),
     );
     document(&overview.operator, &overview.operator, place, body)
 }
@@ -108,16 +109,41 @@ fn cache(view: &CacheView) -> Html {
         (None, None) => badge("warn", "loading"),
         (None, Some(_)) => badge("good", "watching"),
     };
-    let memory = match view.bytes as f64 / 1e3 {
-        kilobytes @ ..1e3 => format!("{kilobytes:.1} kB"),
-        kilobytes => format!("{:.1} MB", kilobytes / 1e3),
-    };
     html!(
         r#"<tr><td><code>{}</code><td class="number">{}<td class="number">{}<td class="number">{}<td>{}"#,
         view.name,
         count(view.objects),
-        memory,
+        memory(view.bytes),
         view.last_contact_seconds.map_or("never".into(), |silence| format!("{} ago", duration(silence))),
         state
     )
+}
+
+fn clusters(views: &[ClusterView]) -> Html {
+    let row = |view: &ClusterView| {
+        let state = match (&view.error, view.up) {
+            (Some(error), _) => html!(r#"{}<div class="error">{}</div>"#, badge("bad", "down"), error),
+            (None, false) => badge("warn", "connecting"),
+            (None, true) => badge("good", "up"),
+        };
+        html!(
+            r#"<tr><td><code>{}</code><td class="number">{}<td class="number">{}<td>{}"#,
+            view.name,
+            count(view.watches),
+            memory(view.bytes),
+            state
+        )
+    };
+    html!(
+        r#"<div class="title"><h1 id="clusters">Other clusters</h1></div><section><table><thead><tr><th>Cluster
+<th class="number">Watches<th class="number">Memory<th>State</thead>{}</table></section>"#,
+        Html::all(views.iter().map(row))
+    )
+}
+
+fn memory(bytes: usize) -> String {
+    match bytes as f64 / 1e3 {
+        kilobytes @ ..1e3 => format!("{kilobytes:.1} kB"),
+        kilobytes => format!("{:.1} MB", kilobytes / 1e3),
+    }
 }

@@ -8,7 +8,7 @@ use super::{
     views::{self, CacheView, Overview},
 };
 use crate::{
-    model::Key,
+    model::{HashSet, Key},
     operator::process::Process,
     wire::{
         response::{Response, respond, text},
@@ -87,7 +87,9 @@ impl Page {
         for inspector in &self.process.controllers() {
             controllers.push(views::controller(inspector, &self.history, &place.search).await);
         }
-        let caches = self.process.connection.caches();
+        let (mut caches, mut specs) = (self.process.connection.caches(), HashSet::default());
+        // Readers that follow the namespaces each have one, over the same watches.
+        caches.retain(|cache| specs.insert(cache.spec.clone()));
         let caches = caches.iter().map(|cache| cache.status()).map(|status| CacheView {
             name: status.name().into(),
             objects: status.objects(),
@@ -102,6 +104,7 @@ impl Page {
             leader: self.holder.as_ref().map(|holder| holder.borrow().clone()).filter(|holder| !holder.is_empty()),
             controllers,
             caches: caches.collect(),
+            clusters: self.process.links.all().iter().map(|link| views::cluster(link)).collect(),
         }
     }
 }

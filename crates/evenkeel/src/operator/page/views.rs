@@ -5,12 +5,12 @@ use super::{
     runs::{PastRun, Summary},
 };
 use crate::{
-    cluster::Cache,
+    cluster::{Cache, remote::{LinkStatus, RemoteLink}},
     controller::inspector::Inspector,
     env,
     model::{HashSet, Key, Kind},
 };
-use evenkeel_core::journal::Subject;
+use evenkeel_core::{journal::Subject, reach::Condition};
 use serde::Serialize;
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
@@ -27,6 +27,16 @@ pub(super) struct Overview {
     pub leader: Option<String>,
     pub controllers: Vec<ControllerView>,
     pub caches: Vec<CacheView>,
+    pub clusters: Vec<ClusterView>,
+}
+
+#[derive(Serialize)]
+pub(super) struct ClusterView {
+    pub name: String,
+    pub up: bool,
+    pub watches: usize,
+    pub bytes: usize,
+    pub error: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -104,6 +114,12 @@ pub(super) enum Relation {
     Owned,
 }
 
+pub(super) fn cluster(link: &RemoteLink) -> ClusterView {
+    let LinkStatus { condition, watches, bytes } = link.status();
+    let error = if let Condition::Down(cause) = &condition { Some(cause.to_string()) } else { None };
+    ClusterView { name: link.name.to_string(), up: matches!(condition, Condition::Up), watches, bytes, error }
+}
+
 pub(super) async fn controller(inspector: &Inspector, history: &History, search: &str) -> ControllerView {
     let controller = &inspector.runner.controller;
     let (name, kind, workers) = (controller.name.to_string(), controller.kind.to_string(), controller.settings.workers);
@@ -138,8 +154,10 @@ pub(super) async fn object(inspector: &Inspector, history: &History, key: Key) -
     let (runner, asked) = (&inspector.runner, key.clone());
     let state = inspector.ask(move |scheduler| scheduler.state_of(&asked)).await??;
     let (total_runs, runs) = history.of(runner.name(), |runs| runs.of(&key));
-    let waits = state.waits_on.iter().filter_map(|interest| {
-        let cache = &runner.client.0.caches.iter().find(|used| used.cache.id == interest.cache)?.cache;
+    let declared = runner.client.0.present();
+    let waits = state.waits_on.iter().filter(|interest| !interest.is_in_a_state()).filter_map(|interest| {
+        let id = interest.cache;
+        let cache = &declared.cache_by_id(id).cloned().or_else(|| runner.demand().cache_by_id(id))?;
         let relation = relation(&runner.controller.kind, &key, cache, &interest.subject)?;
         Some(Wait { relation, kind: cache.kind().to_string(), subject: interest.to_string() })
     });

@@ -1,0 +1,45 @@
+//! Which of the places that a primary records its run has left, so that `prune_all` empties them.
+
+use super::whereabouts::ChildScope;
+use crate::model::{ClusterName, HashSet, Kind};
+
+/// Where one run has tried to own children, and where it could not tell what it wanted.
+#[derive(Default)]
+pub struct Whereabouts {
+    tried: Vec<ChildScope>,
+    /// `None` is the controller's own cluster.
+    unsure_of_clusters: HashSet<Option<ClusterName>>,
+    /// With the kind's group and name, which is all that a failed discovery knows.
+    unsure_of_kinds: HashSet<(Option<ClusterName>, String, String)>,
+}
+
+impl Whereabouts {
+    /// Says whether that is the first time.
+    pub fn tried(&mut self, place: &ChildScope) -> bool {
+        let is_new = !self.tried.iter().rev().any(|known| known == place);
+        self.tried.extend(is_new.then(|| place.clone()));
+        is_new
+    }
+
+    /// It could not be reached or read, so the run may lack an `own` that it would have made.
+    pub fn doubt_cluster(&mut self, cluster: Option<&ClusterName>) {
+        self.unsure_of_clusters.insert(cluster.cloned());
+    }
+
+    pub fn doubt_kind(&mut self, cluster: Option<&ClusterName>, group: &str, kind: &str) {
+        self.unsure_of_kinds.insert((cluster.cloned(), group.into(), kind.into()));
+    }
+
+    pub fn is_unsure_of(&self, cluster: Option<&ClusterName>, kind: &Kind) -> bool {
+        self.unsure_of_clusters.contains(&cluster.cloned())
+            || self.unsure_of_kinds.contains(&(cluster.cloned(), kind.group().into(), kind.name().into()))
+    }
+
+    /// At home, a place with other namespaces has not been left: the operator's own may have changed.
+    pub fn has_left(&self, recorded: &ChildScope, declared: &[ChildScope]) -> bool {
+        let stands_for_it =
+            |it: &ChildScope| it.includes(recorded) || (it.destination.is_home() && it.is_beside(recorded));
+        !self.tried.iter().chain(declared).any(stands_for_it)
+            && !self.is_unsure_of(recorded.destination.cluster.as_ref(), &recorded.kind())
+    }
+}

@@ -1,0 +1,156 @@
+//! Emptying the places that a primary records: those that its run has left, or all of them when it goes.
+//!
+//! The lists are live, since no later run will mend what a lagging cache has missed.
+
+use super::{
+    detach::detach,
+    prune::Prune,
+    remote::{Remote, visit},
+    run::RunState,
+    scope::Scope,
+    state::CacheUse,
+    target::Target,
+};
+use crate::{
+    cluster::{discovery, server},
+    model::{CacheSpec, Error, ErrorKind, Freshness, Key, Kind, Result, upstream::kube::core::DynamicObject},
+};
+use evenkeel_core::{
+    object::Record,
+    reflector::Mirror,
+    write::{ChildScope, Preconditions, Propagation, child_scopes, children_finalizer, is_child, labelled_for},
+};
+use futures_util::future::join_all;
+use std::sync::Arc;
+
+/// Which children of a place are deleted.
+#[derive(Clone, Copy, PartialEq)]
+enum Taking {
+    All,
+    Unwanted,
+}
+
+/// What became of one place.
+struct Emptied {
+    deleted: usize,
+    /// No child is left that only this place would lead to.
+    is_done: bool,
+}
+
+/// Returns how many it has deleted, or the first failure once it has tried everything.
+pub(crate) async fn prune_all(run: Arc<RunState>) -> Result<usize> {
+    run.check_running()?;
+    let primary = run.journal.last_met(&run.journal.primary).ok_or_else(|| Error::misuse("a run has a primary"))?;
+    let mut left = child_scopes(&primary, &run.mandate.kind, &run.home.manager, &[])?;
+    let prunings = {
+        let visits = run.visits.lock();
+        left.retain(|place| visits.whereabouts.has_left(place, &run.home.by_label));
+        let declared = run.mandate.owned.iter().map(|kind| (kind.clone(), run.home.clone(), None));
+        let scopes = declared.chain(visits.owned.iter().cloned());
+        let scopes = scopes.map(|(kind, client, venue)| (kind, Scope { client, run: Some(run.clone()), venue }));
+        let sure = scopes.filter(|(kind, scope)| !visits.whereabouts.is_unsure_of(scope.cluster_name(), kind));
+        Vec::from_iter(sure.map(|(kind, scope)| Prune::<DynamicObject>::new(scope, run.clone()).kind(&kind)))
+    };
+    let pruned = join_all(prunings.into_iter().map(IntoFuture::into_future)).await;
+    let emptied = empty_all(&run, &left, Taking::Unwanted).await;
+    let done = those_done(&left, &emptied);
+    if !done.is_empty() {
+        forget(&run, done).await?;
+    }
+    let counts = pruned.into_iter().map(|keys| Ok(keys?.len()));
+    counts.chain(emptied.into_iter().map(|emptied| Ok(emptied?.deleted))).sum()
+}
+
+/// Deletes the children by label of a terminating primary.
+pub(crate) async fn delete_children(run: &Arc<RunState>, primary: &Record) -> Result<()> {
+    let mut places = child_scopes(primary, &run.mandate.kind, &run.home.manager, &run.home.by_label)?;
+    places.retain(|place| !place.by_reference);
+    let emptied = empty_all(run, &places, Taking::All).await;
+    let done = those_done(&places, &emptied);
+    let Some(error) = emptied.into_iter().find_map(Result::err) else { return Ok(()) };
+    // So the annotation tells what is left, and a cluster that goes down later holds up nothing.
+    forget(run, done).await.and(Err(error))
+}
+
+fn those_done(places: &[ChildScope], emptied: &[Result<Emptied>]) -> Vec<ChildScope> {
+    let done = places.iter().zip(emptied).filter(|(_, emptied)| emptied.as_ref().is_ok_and(|it| it.is_done));
+    done.map(|(place, _)| place.clone()).collect()
+}
+
+async fn forget(run: &Arc<RunState>, places: Vec<ChildScope>) -> Result<()> {
+    let (primary, run) = (Target::of_primary(run), run.clone());
+    let forget = async move |primary: Target| {
+        run.visits.lock().recorded.clear();
+        primary.writer().forget_child_scopes(&run.journal.primary_uid(), &places).await
+    };
+    detach(primary, forget).await
+}
+
+async fn empty_all(run: &Arc<RunState>, places: &[ChildScope], taking: Taking) -> Vec<Result<Emptied>> {
+    let explain = |error: Error| {
+        error.during(format_args!(
+            "cannot delete the children that the annotation {} tells of (remove it to give up on a place that the \
+             operator no longer serves)",
+            children_finalizer(&run.home.manager)
+        ))
+    };
+    let emptied = join_all(places.iter().map(|place| empty(run, place, taking))).await;
+    emptied.into_iter().map(|emptied| emptied.map_err(explain)).collect()
+}
+
+async fn empty(run: &Arc<RunState>, place: &ChildScope, taking: Taking) -> Result<Emptied> {
+    let (scope, uid) = (visit(run, &Remote::recorded(&place.destination)).await?, run.journal.primary_uid());
+    let labels = if place.by_reference { Default::default() } else { labelled_for(Some(&uid))? };
+    let mut emptied = Emptied { deleted: 0, is_done: true };
+    // A namespace that is no longer served is no reason to delete anything.
+    let is_unserved = |namespace: Option<&str>| {
+        let served = run.home.served.as_ref().filter(|_| taking == Taking::Unwanted && scope.venue.is_none());
+        served.zip(namespace).is_some_and(|(served, namespace)| !served.contains(namespace))
+    };
+    for list in place.lists() {
+        if is_unserved(list.namespace()) {
+            emptied.is_done = false;
+            continue;
+        }
+        let (kind, found) = scope.patiently(list_live(&scope, CacheSpec { labels: labels.clone(), ..list })).await?;
+        for child in found.iter().filter(|child| !child.terminating) {
+            let is_wanted = taking == Taking::Unwanted;
+            if !is_child(child, &kind, &scope.client.manager, &uid)? || (is_wanted && run.journal.has_owned(child)) {
+                continue;
+            }
+            if is_unserved(child.key.namespace()) || (is_wanted && has_tried(run, &scope, &kind, &child.key)) {
+                emptied.is_done = false;
+                continue;
+            }
+            delete(&scope, &kind, child).await?;
+            emptied.deleted += 1;
+        }
+    }
+    Ok(emptied)
+}
+
+fn has_tried(run: &RunState, scope: &Scope, kind: &Kind, key: &Key) -> bool {
+    run.journal.tried_to_own(&scope.address(kind, key))
+}
+
+/// At another version if the recorded one is no longer served. A kind that is proven gone has no objects.
+async fn list_live(scope: &Scope, list: CacheSpec) -> Result<(Kind, Vec<Arc<Record>>)> {
+    let (transport, kind) = (scope.transport(), &list.kind);
+    let not_served = match server::list(transport, &list, &Freshness::Latest).await {
+        Err(error) if error.is(ErrorKind::UnknownKind) => error,
+        listed => return Ok((list.kind, listed?.records)),
+    };
+    if let Ok(Some(kind)) = discovery::at_any_version(transport, kind).await {
+        let list = CacheSpec { kind, ..list };
+        return server::list(transport, &list, &Freshness::Latest).await.map(|listed| (list.kind, listed.records));
+    }
+    let shows_none = |used: &CacheUse| used.cache.feeds(None).all(|feed| feed.read(Mirror::is_empty));
+    let is_empty = scope.client.cache_of(kind).is_some_and(shows_none);
+    if discovery::served(transport, kind).await.proves_gone(is_empty) { Ok((list.kind, Vec::new())) } else { Err(not_served) }
+}
+
+/// Only this very version: at another, the object may be somebody else's.
+pub(crate) async fn delete(scope: &Scope, kind: &Kind, child: &Record) -> Result<()> {
+    let (target, only) = (Target::new(scope.clone(), kind.clone(), child.key.clone()), Preconditions::of(child));
+    detach(target, async move |target| target.writer().delete(only, Propagation::Background).await).await.map(drop)
+}

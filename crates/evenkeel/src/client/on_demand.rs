@@ -1,0 +1,189 @@
+//! Calls whose caches no declaration has started: under `any_kind`, and in a venue.
+//!
+//! Such a call is given a scope whose client has the one cache that it needs, and then goes the way of any other.
+
+use super::{permission::Permission, run::RunState, scope::Scope};
+use crate::{
+    cluster::{discovery::discover, feed::Feed, watch::CheckedWatch},
+    env,
+    model::{CacheSpec, Call, ClusterName, Error, ErrorKind, Kind, Result, kind::split_api_version},
+};
+use evenkeel_core::{demand::Standing, journal::Interest, reflector::Mirror};
+use std::{pin::pin, sync::Arc, time::Duration};
+
+/// A run keeps its worker while a request to another cluster takes no longer than this.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// After this much more, the cluster is probed.
+const SUSPICION: Duration = Duration::from_secs(1);
+/// No change of state tells that a slow first list has ended.
+const AFTER_A_SLOW_LIST: Duration = Duration::from_secs(10);
+
+/// What a call needs a cache for.
+pub(super) struct Need {
+    pub kind: Kind,
+    /// `None` is every one that is watched.
+    pub namespace: Option<String>,
+    pub permission: Permission,
+}
+
+/// The builder of a call that may start a watch.
+pub(super) trait Watching: Send + Sized + 'static {
+    fn scope(&mut self) -> &mut Scope;
+
+    /// `None` if it does without a cache.
+    fn need(&self) -> Result<Option<Need>>;
+
+    /// Makes the call, once its cache is there.
+    #[inline]
+    fn when_ready<T: Send + 'static>(mut self, call: impl FnOnce(Self) -> Call<T> + Send + 'static) -> Call<T> {
+        if self.scope().is_declared() {
+            return call(self);
+        }
+        let need = self.need();
+        Call::new(async move {
+            let (need, scope) = (need?, self.scope().clone());
+            let is_write = need.as_ref().is_some_and(|need| need.permission == Permission::Own);
+            if let Some(need) = need {
+                *self.scope() = scope.with_cache(&need).await.map_err(|error| scope.placed(error))?;
+            }
+            // A write sees to that itself.
+            if is_write { call(self).await } else { scope.patiently(call(self)).await }
+        })
+    }
+}
+
+impl Scope {
+    /// Whether all its caches come from declarations.
+    #[inline]
+    fn is_declared(&self) -> bool {
+        self.run.as_ref().is_none_or(|run| self.venue.is_none() && run.home.any_kind.is_none())
+    }
+
+    pub(super) fn cluster_name(&self) -> Option<&ClusterName> {
+        self.venue.as_ref()?.destination.cluster.as_ref()
+    }
+
+    /// Says where the error arose.
+    pub(super) fn placed(&self, error: Error) -> Error {
+        self.venue.iter().fold(error, |error, venue| error.during(&venue.destination))
+    }
+
+    /// Awaits a call. If another cluster is slow over it, the run gives up its worker meanwhile.
+    pub(super) async fn patiently<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut call = pin!(call);
+        let result = match self.run.as_ref().zip(self.venue.as_ref().and_then(|venue| venue.link.as_ref())) {
+            None => call.await,
+            Some((run, link)) => match env::timeout(PATIENCE, &mut call).await {
+                Ok(result) => result,
+                Err(_) => {
+                    let slowly = async {
+                        match env::timeout(SUSPICION, &mut call).await {
+                            Ok(result) => return result,
+                            Err(_) => link.probe_soon(),
+                        }
+                        call.await
+                    };
+                    Box::pin(run.aside(slowly)).await
+                }
+            },
+        };
+        result.map_err(|error| self.placed(error))
+    }
+
+    /// The watch that would serve this use of the kind, unless declarations decide.
+    fn watch_on_demand(&self, kind: &Kind, needed: &Permission) -> Option<(&Arc<RunState>, CheckedWatch)> {
+        let run = self.run.as_ref().filter(|_| !self.is_declared() && self.client.cache_of(kind).is_none())?;
+        let is_read = matches!(needed, Permission::Get | Permission::List);
+        let (namespaces, given) = match &self.venue {
+            Some(venue) => (&venue.namespaces, venue.watches.iter().find(|it| it.spec.kind.same_endpoint(kind))),
+            None if is_read && run.mandate.grants.declares(kind, needed) => return None,
+            None => (&run.home.any_kind.as_ref()?.watched, None),
+        };
+        let mut watch = given.cloned().unwrap_or_else(|| CheckedWatch::implied(CacheSpec::everything(kind.clone())));
+        watch.spec = watch.spec.by_default_in(namespaces.as_ref().filter(|_| kind.is_namespaced())).ok()?;
+        Some((run, watch))
+    }
+
+    /// For a write, which starts no watch, and takes its conditions from one that runs.
+    pub(super) fn with_running_cache(self, kind: &Kind, namespace: Option<&str>) -> Self {
+        let Some((run, watch)) = self.watch_on_demand(kind, &Permission::Patch) else { return self };
+        let Some(client) = run.mandate.demand.running_watch(&self.client.connection, &watch.spec) else { return self };
+        let cache = &client.caches[0].cache;
+        if cache.feeds(namespace).any(|feed| feed.read(Standing::of) != Standing::Ready) {
+            return self;
+        }
+        run.ask(Interest::in_state_of(cache.id));
+        Self { client, ..self }
+    }
+
+    async fn with_cache(&self, Need { kind, namespace, permission }: &Need) -> Result<Self> {
+        let Some((run, watch)) = self.watch_on_demand(kind, permission) else { return Ok(self.clone()) };
+        run.check_running()?;
+        if self.venue.is_none() {
+            run.depend_on_the_namespaces();
+        }
+        let client = run.mandate.demand.watch(&self.client, watch);
+        let (cache, connection) = (&client.caches[0].cache, &client.connection);
+        let feeds = || cache.feeds(namespace.as_deref());
+        let mut waited = Ok(());
+        if feeds().any(|feed| feed.read(Standing::of) == Standing::Loading) {
+            let loaded = Box::pin(until_loaded(feeds().collect(), connection.sync_timeout));
+            waited = run.aside(connection.transport.unless_down(loaded)).await;
+        }
+        run.ask(Interest::in_state_of(cache.id));
+        let Err(error) = waited.and_then(|()| feeds().try_for_each(|feed| feed.read(|it| check_ready(it, run)))) else {
+            return Ok(Self { client, ..self.clone() });
+        };
+        if error.is(ErrorKind::UnknownKind) {
+            run.mandate.demand.doubt_kind(connection.id, kind);
+        }
+        let whereabouts = &mut run.visits.lock().whereabouts;
+        match permission {
+            Permission::Own => whereabouts.doubt_kind(self.cluster_name(), kind.group(), kind.name()),
+            _ => whereabouts.doubt_cluster(self.cluster_name()),
+        }
+        Err(error)
+    }
+
+    /// A run that finds the kind missing is woken when it comes.
+    pub fn discover(self, api_version: &str, name: &str) -> Call<Kind> {
+        let (api_version, name) = (api_version.to_owned(), name.to_owned());
+        Call::new(async move {
+            let connection = &self.client.connection;
+            let ask = || self.patiently(discover(&connection.transport, &api_version, &name));
+            let Some(run) = &self.run else { return ask().await };
+            run.check_running()?;
+            let demand = &run.mandate.demand;
+            let (id, known) = demand.known_kind(connection.id, &api_version, &name);
+            run.ask(Interest::in_state_of(id));
+            if let Some(kind) = known {
+                return Ok(kind);
+            }
+            ask().await.inspect(|kind| demand.found(connection, &api_version, kind)).inspect_err(|error| {
+                let group = split_api_version(&api_version).0;
+                run.visits.lock().whereabouts.doubt_kind(self.cluster_name(), group, &name);
+                if !error.is(ErrorKind::Invalid) {
+                    demand.look_out_for(connection, &api_version, &name);
+                }
+            })
+        })
+    }
+}
+
+async fn until_loaded(feeds: Vec<&Feed>, limit: Duration) {
+    let deadline = env::now() + limit;
+    for feed in feeds {
+        feed.wait_until(deadline.saturating_duration_since(env::now()), |it| Standing::of(it) != Standing::Loading).await;
+    }
+}
+
+fn check_ready(mirror: &Mirror, run: &RunState) -> Result<()> {
+    match (Standing::of(mirror), &mirror.health.error) {
+        (Standing::Ready, _) => Ok(()),
+        (_, Some(error)) => Err(error.clone()),
+        (_, None) => {
+            run.journal.report(|report| report.wake_by(env::now() + AFTER_A_SLOW_LIST));
+            Err(mirror.health.not_synced(&mirror.spec))
+        }
+    }
+}

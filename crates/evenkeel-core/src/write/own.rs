@@ -127,7 +127,7 @@ impl<H: Host> Writer<'_, H> {
         if !child.by_label && !can_refer(&self.key, &child.owner_key) {
             let reason = format_args!(
                 "garbage collection needs a child in its owner's namespace; declare \
-                 `.uses(Access::<{}>::own().by_label())` for that place",
+                 `.uses(Access::<{}>::own().by_label())` for that place, or use `apply`, and a finalizer",
                 self.kind
             );
             return Err(self.refuse(child, ErrorKind::Misuse, reason));

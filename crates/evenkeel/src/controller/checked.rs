@@ -172,7 +172,7 @@ fn check_children(primary: &Kind, uses: &[CheckedAccess]) -> Result<()> {
         None => Ok(()),
         Some(child) => Err(Error::misuse(format!(
             "a namespaced {primary} cannot own a cluster-scoped {child} by reference; declare \
-             `.uses(Access::<{child}>::own().by_label())`"
+             `.uses(Access::<{child}>::own().by_label())`, or apply it and delete it in a finalizer"
         ))),
     }
 }

@@ -1,21 +1,27 @@
-//! An operator that applies manifests in every selected namespace.
+//! An operator that applies manifests of any kind, in its own cluster or in others.
 //!
-//! It has no mapping function. A ResourceSet runs again when a source that it read appears or changes, or a namespace
-//! enters or leaves its selector, and for nothing else.
+//! It has no mapping function. A ResourceSet runs again when a source that it read appears or changes, a namespace
+//! enters or leaves its selector, a kind that it lacked is installed, or one of its clusters goes down or comes up.
 //!
-//! Whoever may make a ResourceSet can copy manifests out of any Secret, so give that right to administrators alone.
+//! Whoever may make a ResourceSet can copy manifests out of any Secret and do anything in any of the clusters, so give
+//! that right to administrators alone.
 
 mod manifests;
 mod resource_set;
+mod target;
 
-pub use resource_set::{ResourceSet, ResourceSetSpec, ResourceSetStatus, Source, SourceKind};
+pub use resource_set::{ClusterSecret, ResourceSet, ResourceSetSpec, ResourceSetStatus, Source, SourceKind};
 
-use evenkeel::{
-    kube::core::{DynamicObject, PartialObjectMeta},
-    prelude::*,
+use evenkeel::prelude::*;
+use futures_util::future::join_all;
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, LimitRange, Namespace, ResourceQuota, Secret, ServiceAccount},
+    networking::v1::NetworkPolicy,
+    rbac::v1::{ClusterRole, Role},
 };
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
-use manifests::{Manifests, kinds};
+use manifests::Manifests;
+use std::collections::BTreeSet;
+use target::{Fault, Outcome, Target};
 
 async fn reconcile(set: Arc<ResourceSet>, cx: Context<ResourceSet>) -> Result<Action, Failure> {
     // Without every manifest it cannot tell what is no longer wanted, so it then touches nothing.
@@ -31,28 +37,29 @@ async fn reconcile(set: Arc<ResourceSet>, cx: Context<ResourceSet>) -> Result<Ac
         }
     }
 
-    let selected = cx.list::<PartialObjectMeta<Namespace>>().labels(&set.spec.namespace_selector).await?;
-    let living = selected.iter().filter(|namespace| namespace.metadata.deletion_timestamp.is_none());
-    let namespaces: Vec<String> = living.map(|namespace| namespace.name_any()).collect();
-    let mut first_refusal = None;
-    for namespace in &namespaces {
-        for manifest in manifests.iter() {
-            // One refusal holds up no other object.
-            if let Err(error) = cx.own(manifest.placed_in(namespace)).kind(&manifest.kind).await {
-                first_refusal.get_or_insert_with(|| manifest.explain(&error, namespace));
-            }
-        }
-    }
-    for kind in kinds() {
-        cx.prune::<DynamicObject>().kind(&kind).await?;
+    // All at once, so that a cluster that is slow holds up no other.
+    let targets = Target::all_of(&set.spec);
+    let outcomes = join_all(targets.iter().map(|target| target.apply(&manifests, &set.spec, &cx))).await;
+    let mut faults: Vec<Fault> = outcomes.iter().filter_map(|outcome| outcome.first_fault.clone()).collect();
+    if !has_a_kind_that_nobody_serves(&outcomes)
+        && let Err(error) = cx.prune_all().await
+    {
+        faults.push(Fault { reason: "NotPruned", message: error.to_string() });
     }
 
-    let status = match &first_refusal {
-        Some(refusal) => ResourceSetStatus::of(&set, "Refused", refusal.clone()),
+    let status = match faults.first() {
+        Some(fault) => ResourceSetStatus::of(&set, fault.reason, fault.message.clone()),
         None => ResourceSetStatus::of(&set, "Applied", format!("{} in each namespace", manifests.iter().count())),
     };
-    cx.set_status(ResourceSetStatus { namespaces, ..status }).await?;
-    first_refusal.map_or(Ok(Action::done()), |refusal| Err(refusal.into()))
+    let namespaces: BTreeSet<String> = outcomes.into_iter().flat_map(|outcome| outcome.namespaces).collect();
+    cx.set_status(ResourceSetStatus { namespaces: namespaces.into_iter().collect(), ..status }).await?;
+    faults.into_iter().next().map_or(Ok(Action::done()), |fault| Err(fault.message.into()))
+}
+
+/// It may be misspelt, which must not cost the object that was meant.
+fn has_a_kind_that_nobody_serves(outcomes: &[Outcome]) -> bool {
+    let unserved = outcomes.iter().filter_map(|outcome| outcome.unserved.clone());
+    unserved.reduce(|these, those| &these & &those).is_some_and(|everywhere| !everywhere.is_empty())
 }
 
 /// Each key of the source, with its value.
@@ -74,7 +81,18 @@ pub fn operator() -> Operator {
     let sets = Controller::new("resource-set", reconcile)
         .cache(Watch::<Namespace>::new().metadata_only())
         // Most Secrets are none of its business. The body of one that it reads is fetched on demand.
-        .cache(Watch::<Secret>::new().metadata_only());
-    let sets = kinds().iter().fold(sets, |sets, kind| sets.uses(Access::<DynamicObject>::own().kind(kind)));
+        .cache(Watch::<Secret>::new().metadata_only())
+        .uses(Access::any_kind())
+        .uses(Access::<Role>::escalate())
+        .uses(Access::<Role>::bind())
+        .uses(Access::<ClusterRole>::escalate())
+        .uses(Access::<ClusterRole>::bind())
+        // A set from before `any_kind` records no kinds, and may have children of these.
+        .owns::<ConfigMap>()
+        .owns::<LimitRange>()
+        .owns::<NetworkPolicy>()
+        .owns::<ResourceQuota>()
+        .owns::<Secret>()
+        .owns::<ServiceAccount>();
     Operator::new("resource-set").crd::<ResourceSet>().controller(sets)
 }

@@ -1,31 +1,18 @@
 //! Reading manifests. A message says where a fault is and never quotes it, since the source may be a Secret.
 
 use crate::{Source, SourceKind};
-use evenkeel::{Error, Kind, kube::core::DynamicObject};
-use k8s_openapi::api::{
-    core::v1::{ConfigMap, LimitRange, ResourceQuota, Secret, ServiceAccount},
-    networking::v1::NetworkPolicy,
+use evenkeel::{
+    Error,
+    kube::core::{DynamicObject, TypeMeta},
 };
 use std::collections::BTreeMap;
 
-/// The kinds that a manifest may have. They give the operator its caches and its permissions.
-pub fn kinds() -> [Kind; 6] {
-    [
-        Kind::of::<ConfigMap>(),
-        Kind::of::<LimitRange>(),
-        Kind::of::<NetworkPolicy>(),
-        Kind::of::<ResourceQuota>(),
-        Kind::of::<Secret>(),
-        Kind::of::<ServiceAccount>(),
-    ]
-}
-
-/// By kind and name.
+/// By group, kind and name.
 #[derive(Default)]
-pub struct Manifests(BTreeMap<(String, String), Manifest>);
+pub struct Manifests(BTreeMap<(String, String, String), Manifest>);
 
 pub struct Manifest {
-    pub kind: Kind,
+    pub types: TypeMeta,
     object: DynamicObject,
     origin: String,
     is_secret: bool,
@@ -47,15 +34,14 @@ impl Manifests {
     }
 
     fn insert(&mut self, object: DynamicObject, origin: String, from: SourceKind) -> Result<(), String> {
-        let types = object.types.clone().unwrap_or_default();
-        let kind =
-            kinds().into_iter().find(|kind| kind.api_version() == types.api_version && kind.name() == types.kind);
-        let allowed = || kinds().map(|kind| format!("{kind:?}")).join(", ");
-        let kind = kind.ok_or_else(|| format!("{origin} must be one of {}", allowed()))?;
+        let types = object.types.clone().filter(|types| !types.api_version.is_empty() && !types.kind.is_empty());
+        let types = types.ok_or_else(|| format!("{origin} needs an apiVersion and a kind"))?;
+        let group = types.api_version.rsplit_once('/').map_or("", |(group, _)| group);
         let name = object.metadata.name.clone().filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| format!("{origin} has no name"))?;
-        let manifest = Manifest { kind, object, origin: origin.clone(), is_secret: from == SourceKind::Secret };
-        match self.0.insert((types.kind, name), manifest) {
+        let key = (group.into(), types.kind.clone(), name);
+        let manifest = Manifest { types, object, origin: origin.clone(), is_secret: from == SourceKind::Secret };
+        match self.0.insert(key, manifest) {
             Some(earlier) => Err(format!("{origin} names the same object as {}", earlier.origin)),
             None => Ok(()),
         }
@@ -67,12 +53,14 @@ impl Manifests {
 }
 
 impl Manifest {
-    pub fn placed_in(&self, namespace: &str) -> DynamicObject {
-        self.object.clone().within(namespace)
+    pub fn placed_in(&self, namespace: Option<&str>) -> DynamicObject {
+        let mut object = self.object.clone();
+        object.metadata.namespace = namespace.map(Into::into);
+        object
     }
 
-    pub fn explain(&self, error: &Error, namespace: &str) -> String {
+    pub fn explain(&self, error: &Error, place: &str) -> String {
         let cause = if self.is_secret { format!("{:?}", error.kind()) } else { error.to_string() };
-        format!("{} was refused in {namespace}: {cause}", self.origin)
+        format!("{} was refused in {place}: {cause}", self.origin)
     }
 }

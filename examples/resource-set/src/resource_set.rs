@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// Manifests, and the namespaces that should have them.
+/// Manifests, and where they should be. A namespaced one goes to each selected namespace, and any other to each cluster.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "examples.evenkeel.dev", version = "v1", kind = "ResourceSet", status = "ResourceSetStatus")]
 #[kube(printcolumn = r#"{"name": "Applied", "type": "string", "jsonPath": ".status.conditions[0].status"}"#)]
@@ -18,6 +18,18 @@ pub struct ResourceSetSpec {
     pub namespace_selector: LabelSelector,
     /// Where the manifests are.
     pub sources: Vec<Source>,
+    /// The clusters that should have them. Without it, that is the operator's own, and an empty list is none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clusters: Option<Vec<ClusterSecret>>,
+}
+
+/// A Secret whose key `value` is a kubeconfig, as in Cluster API.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct ClusterSecret {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
 }
 
 /// An object whose values are manifests, as YAML or JSON.
@@ -50,9 +62,9 @@ impl fmt::Display for Source {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct ResourceSetStatus {
-    /// `Applied`, with the reason `Applied`, `SourceMissing`, `Malformed` or `Refused`.
+    /// `Applied`, with the reason `Applied`, `SourceMissing`, `Malformed`, `Refused`, `Unreachable` or `NotPruned`.
     pub conditions: Vec<Condition>,
-    /// Where the manifests were last applied.
+    /// Where the manifests were last applied, in any of the clusters.
     pub namespaces: Vec<String>,
 }
 

@@ -122,7 +122,7 @@ async fn a_bad_manifest_is_reported_without_being_quoted_and_deletes_nothing() {
     rig.says("Applied", "2 in each").await;
     for (manifest, reason, text) in [
         ("password: [hunter2", "Malformed", "all.yaml of Secret default/private is not a list"),
-        ("{apiVersion: v1, kind: hunter2, metadata: {name: a}}", "Malformed", "must be one of v1 ConfigMap"),
+        ("{apiVersion: v1, kind: hunter2, metadata: {name: a}}", "Refused", "in this cluster: UnknownKind"),
         ("{apiVersion: v1, kind: Secret, metadata: {}}", "Malformed", "has no name"),
         (SETTINGS, "Malformed", "names the same object as document 1"),
         (&LOGIN.replace("name: login", "name: login, labels: {a: hunter2!}"), "Refused", "was refused in north"),

@@ -291,7 +291,8 @@ impl Reflector {
             self.progress();
         }
         // Credentials that are being rotated say nothing of the request.
-        let is_refusal = !error.is_passing() && !matches!(error.kind(), ErrorKind::UnknownKind | ErrorKind::Unauthorized);
+        let is_refusal =
+            !error.is_passing() && !matches!(error.kind(), ErrorKind::UnknownKind | ErrorKind::Unauthorized);
         match (&self.phase, stream) {
             // A server without streaming lists refuses at once or in the stream, or never marks the end.
             (Phase::List { .. }, Some(_))

@@ -6,7 +6,10 @@
 
 use super::{basis::Basis, host::Host, patch::PatchBody, writer::Writer};
 use crate::{
-    model::{CacheSpec, Destination, Error, ErrorKind, Key, Kind, Result, kind::split_api_version, upstream::kube_core::PartialObjectMeta},
+    model::{
+        CacheSpec, Destination, Error, ErrorKind, Key, Kind, Result, kind::split_api_version,
+        upstream::kube_core::PartialObjectMeta,
+    },
     object::Record,
 };
 use serde::{Deserialize, Serialize};

@@ -46,19 +46,21 @@ impl<K: Object> Get<K> {
     /// Reads only this view of the object. A run is woken when the value changes, or the object comes or goes.
     pub fn view<V: PartialEq + Send + Sync + 'static>(self, view: &View<K, V>) -> Call<Option<Arc<V>>> {
         let lens = Lens::of(view);
-        self.when_ready(|Self { scope, key, options, .. }| Call::new(async move {
-            options.check_for_view()?;
-            let resolved = scope.resolve::<K>(options.kind.as_ref(), &Permission::Get)?;
-            let (kind, key) = (&*resolved.kind, scope.locate(&resolved.kind, key, &Permission::Get)?);
-            let cache = resolved.used.filter(|used| !used.leaves_out(&key)).map(|used| &used.cache);
-            let tracked = cache.filter(|cache| !options.untracked && cache.feed(&key).is_some());
-            if let Some(cache) = tracked {
-                scope.subscribe(cache, || (Subject::Key(key.clone()), lens.aspect(cache)));
-            }
-            let record = options.read(&scope, kind, &key, Shape::of_object(K::metadata_api())).await?;
-            scope.show(kind, &key, record.as_ref(), Look::Glimpse, tracked.is_some());
-            record.map(|record| lens.show(&record, kind, cache.map(|cache| &*cache.decoder))).transpose()
-        }))
+        self.when_ready(|Self { scope, key, options, .. }| {
+            Call::new(async move {
+                options.check_for_view()?;
+                let resolved = scope.resolve::<K>(options.kind.as_ref(), &Permission::Get)?;
+                let (kind, key) = (&*resolved.kind, scope.locate(&resolved.kind, key, &Permission::Get)?);
+                let cache = resolved.used.filter(|used| !used.leaves_out(&key)).map(|used| &used.cache);
+                let tracked = cache.filter(|cache| !options.untracked && cache.feed(&key).is_some());
+                if let Some(cache) = tracked {
+                    scope.subscribe(cache, || (Subject::Key(key.clone()), lens.aspect(cache)));
+                }
+                let record = options.read(&scope, kind, &key, Shape::of_object(K::metadata_api())).await?;
+                scope.show(kind, &key, record.as_ref(), Look::Glimpse, tracked.is_some());
+                record.map(|record| lens.show(&record, kind, cache.map(|cache| &*cache.decoder))).transpose()
+            })
+        })
     }
 
     /// The feed, if it is all that this read needs.

@@ -146,7 +146,11 @@ async fn list_live(scope: &Scope, list: CacheSpec) -> Result<(Kind, Vec<Arc<Reco
     }
     let shows_none = |used: &CacheUse| used.cache.feeds(None).all(|feed| feed.read(Mirror::is_empty));
     let is_empty = scope.client.cache_of(kind).is_some_and(shows_none);
-    if discovery::served(transport, kind).await.proves_gone(is_empty) { Ok((list.kind, Vec::new())) } else { Err(not_served) }
+    if discovery::served(transport, kind).await.proves_gone(is_empty) {
+        Ok((list.kind, Vec::new()))
+    } else {
+        Err(not_served)
+    }
 }
 
 /// Only this very version: at another, the object may be somebody else's.

@@ -97,8 +97,12 @@ impl Lineage {
 }
 
 fn move_listener(listener: &Arc<dyn Listener>, old: &Cache, new: &Cache) {
-    let step = |record: &Arc<Record>| {
-        Step { key: record.key.clone(), before: None, after: None, version: None, relisted: true }
+    let step = |record: &Arc<Record>| Step {
+        key: record.key.clone(),
+        before: None,
+        after: None,
+        version: None,
+        relisted: true,
     };
     for feed in feeds_only_in(old, new) {
         feed.stop_telling(&Arc::downgrade(listener), |mirror| {

@@ -127,7 +127,9 @@ impl<K: Object> List<K> {
 
     fn members<T: Send + 'static>(self, look: Option<Look>, tell: fn(&[Arc<Record>]) -> T) -> Call<T> {
         self.when_ready(move |list| {
-            Call::new(async move { Ok(tell(&list.find(&list.resolve()?, Shape::Metadata, look, |_| Aspect::Membership).await?)) })
+            Call::new(async move {
+                Ok(tell(&list.find(&list.resolve()?, Shape::Metadata, look, |_| Aspect::Membership).await?))
+            })
         })
     }
 

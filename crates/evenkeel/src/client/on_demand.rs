@@ -173,7 +173,8 @@ impl Scope {
 async fn until_loaded(feeds: Vec<&Feed>, limit: Duration) {
     let deadline = env::now() + limit;
     for feed in feeds {
-        feed.wait_until(deadline.saturating_duration_since(env::now()), |it| Standing::of(it) != Standing::Loading).await;
+        feed.wait_until(deadline.saturating_duration_since(env::now()), |it| Standing::of(it) != Standing::Loading)
+            .await;
     }
 }
 

@@ -122,7 +122,10 @@ impl<K: Object> Own<K> {
             return Err(Error::misuse(fault));
         }
         let Mandate { controller, grants, .. } = &*run.mandate;
-        if recreate.is_some() && scope.venue.is_none() && grants.check_name(controller, kind, &Permission::Create, key).is_err() {
+        if recreate.is_some()
+            && scope.venue.is_none()
+            && grants.check_name(controller, kind, &Permission::Create, key).is_err()
+        {
             return Err(Error::misuse(format!(
                 "the dry run of `recreate_if_immutable` needs the right to create any name; add \
                  `.uses(Access::<{kind}>::create())` to the controller {controller:?}"
@@ -162,7 +165,8 @@ fn place_of_child(scope: &Scope, run: &RunState, kind: &Kind, key: &Key) -> Resu
     let Mandate { controller, grants, records_children, .. } = &*run.mandate;
     if let Some(venue) = &scope.venue {
         let undeclared = || {
-            let message = format!("the controller {controller:?} may not own {kind} {key} there; add `.owns_remotely()`");
+            let message =
+                format!("the controller {controller:?} may not own {kind} {key} there; add `.owns_remotely()`");
             scope.placed(Error::new(ErrorKind::Undeclared, message))
         };
         let watched = scope.client.cache_of(kind).map(|used| used.cache.spec.namespaces.as_deref().cloned());
@@ -173,7 +177,9 @@ fn place_of_child(scope: &Scope, run: &RunState, kind: &Kind, key: &Key) -> Resu
     if can_refer(key, run.key()) {
         let own_namespace = || run.key().namespace().map(|name| [name.into()].into());
         let undeclared = any_kind.filter(|_| !grants.declares(kind, &Permission::Own));
-        return Ok(undeclared.map(|allowed| ChildScope::new(kind, own_namespace().or(allowed), None).held_by_reference()));
+        return Ok(
+            undeclared.map(|allowed| ChildScope::new(kind, own_namespace().or(allowed), None).held_by_reference())
+        );
     }
     let declared = run.home.by_label.iter().find(|place| place.kind().same_endpoint(kind) && place.covers(key));
     Ok(declared.cloned().or_else(|| any_kind.map(|allowed| ChildScope::new(kind, allowed, None))))

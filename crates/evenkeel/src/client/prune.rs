@@ -1,5 +1,11 @@
 use super::{
-    delete::Delete, macros::opaque_debug, on_demand::{Need, Watching}, permission::Permission, run::RunState, scope::Scope, selection::Selection,
+    delete::Delete,
+    macros::opaque_debug,
+    on_demand::{Need, Watching},
+    permission::Permission,
+    run::RunState,
+    scope::Scope,
+    selection::Selection,
 };
 use crate::model::{Call, Error, Key, Kind, Object, Result, Shape, upstream::kube::core::DynamicObject};
 use evenkeel_core::{journal::Aspect, write::is_unwanted};

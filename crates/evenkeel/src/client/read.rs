@@ -28,7 +28,8 @@ impl ReadOptions {
     /// What a read with these options starts a watch for. One that neither subscribes nor wants the cache starts none.
     pub(super) fn need<K: Object>(&self, namespace: Option<&str>, permission: Permission) -> Result<Option<Need>> {
         let is_live = self.ignores_selectors || self.freshness.as_ref().is_some_and(|it| *it != Freshness::Cached);
-        let need = Need { kind: Kind::resolve::<K>(self.kind.as_ref())?, namespace: namespace.map(Into::into), permission };
+        let need =
+            Need { kind: Kind::resolve::<K>(self.kind.as_ref())?, namespace: namespace.map(Into::into), permission };
         Ok(Some(need).filter(|_| !(self.untracked && is_live)))
     }
 

@@ -1,13 +1,21 @@
 //! What the calls of one run share: what it may do, its journal, and its way to the scheduler.
 
-use super::{demand::Demand, permission::{Grants, Permission}, state::ClientState, venue::Visits};
+use super::{
+    demand::Demand,
+    permission::{Grants, Permission},
+    state::ClientState,
+    venue::Visits,
+};
 use crate::{
     env,
     model::{Address, Error, ErrorKind, Key, Kind, Result, RunId},
 };
 use evenkeel_core::journal::{Interest, Journal};
 use parking_lot::Mutex;
-use std::sync::{Arc, atomic::{AtomicUsize, Ordering::SeqCst}};
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::SeqCst},
+};
 use tokio::sync::oneshot;
 use tokio_util::{
     sync::CancellationToken,

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     cluster::{Cache, feed::Feed, index::AnyIndex, server, watch::check_namespace},
     env::Act,
-    model::{CacheSpec, Error, ErrorKind, Freshness, Labels, Result, Selector, Shape},
+    model::{CacheSpec, Error, ErrorKind, Freshness, Kind, Labels, Result, Selector, Shape},
 };
 use evenkeel_core::{
     journal::{Aspect, Subject},

@@ -1,8 +1,8 @@
 //! One cluster: the way to it, and its caches and feeds for as long as somebody uses them.
 
 use super::{
-    cache::Cache, cooling, decoder::Decoder, discovery::Schemas, feed::Feed, registry::Registry, shared_feed::SharedFeed,
-    watch::CheckedWatch,
+    cache::Cache, cooling, decoder::Decoder, discovery::Schemas, feed::Feed, registry::Registry,
+    shared_feed::SharedFeed, watch::CheckedWatch,
 };
 use crate::{
     env::{self, Background, Telemetry},
@@ -75,7 +75,7 @@ impl Connection {
         env::salt_hashes();
         settings.rate.map(|rate| rate.check("requests")).transpose()?;
         let line = Line::home(Login::with(settings.source).await?, settings.rate, &telemetry);
-        let (cooling, schemas, writes, registry) = Default::default();
+        let (schemas, writes, registry) = Default::default();
         Ok(Arc::new(Self {
             id: ClusterId(env::next_id()),
             account: None,
@@ -84,7 +84,7 @@ impl Connection {
             runtime: tokio::runtime::Handle::current(),
             background: Arc::new(Background::new()),
             hot: Arc::new(HotSet::new(settings.hot_set_budget.unwrap_or_else(|| env::memory_limit() / HOT_SHARE))),
-            cooling,
+            cooling: Arc::new(Once::new()),
             schemas,
             writes,
             registry,

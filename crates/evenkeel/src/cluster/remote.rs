@@ -123,7 +123,8 @@ impl RemoteLink {
 
     async fn offer(&self, digest: u64, config: impl FnOnce() -> Result<kube::Config>) {
         let _turn = self.offering.lock().await;
-        let is_known = |it: &State| !it.reach.is_withdrawn() && it.present.as_ref().is_some_and(|it| it.digest == digest);
+        let is_known =
+            |it: &State| !it.reach.is_withdrawn() && it.present.as_ref().is_some_and(|it| it.digest == digest);
         if is_known(&self.state.lock()) {
             return;
         }
@@ -247,7 +248,8 @@ impl RemoteLink {
 
     pub fn status(&self) -> LinkStatus {
         let state = self.state.lock();
-        let (condition, connection) = (state.reach.condition.clone(), state.present.as_ref().map(|it| it.connection.clone()));
+        let (condition, connection) =
+            (state.reach.condition.clone(), state.present.as_ref().map(|it| it.connection.clone()));
         drop(state);
         let feeds = connection.map(|connection| connection.feeds()).unwrap_or_default();
         let bytes = feeds.iter().map(|feed| feed.read(|it| it.store.records(None).map(|it| it.bytes()).sum::<f64>()));

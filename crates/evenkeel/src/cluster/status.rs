@@ -4,7 +4,10 @@ use crate::{
     model::Error,
 };
 use evenkeel_core::object::Record;
-use std::{sync::{Arc, atomic::Ordering::Relaxed}, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 /// The state of one cache, from [`Client::caches`](crate::Client::caches).
 #[derive(Clone, Debug)]

@@ -1,7 +1,11 @@
 use crate::{
     client::opaque_debug,
     cluster::watch::check_namespaces,
-    model::{Error, Kind, Object, Result, key::check_segment, upstream::{api::core::v1::ServiceAccount, kube::core::DynamicObject}},
+    model::{
+        Error, Kind, Object, Result,
+        key::check_segment,
+        upstream::{api::core::v1::ServiceAccount, kube::core::DynamicObject},
+    },
 };
 use std::{collections::BTreeSet, marker::PhantomData};
 

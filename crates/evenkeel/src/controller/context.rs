@@ -5,7 +5,8 @@ use super::{
 };
 use crate::{
     client::{
-        Client, elsewhere::RemoteContext, leftovers::prune_all, remote::Remote, own::Own, permission::Permission, prune::Prune, run::RunState, scope::Scope, verbs, write::Write,
+        Client, elsewhere::RemoteContext, leftovers::prune_all, own::Own, permission::Permission, prune::Prune,
+        remote::Remote, run::RunState, scope::Scope, verbs, write::Write,
     },
     cluster::waiter::Waiter,
     env,

@@ -25,7 +25,13 @@ use futures_util::{
     FutureExt, StreamExt,
     stream::{BoxStream, SelectAll, select_all},
 };
-use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll, time::{Duration, Instant}};
+use std::{
+    future::poll_fn,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    task::Poll,
+    time::{Duration, Instant},
+};
 use tokio::{sync::oneshot, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;

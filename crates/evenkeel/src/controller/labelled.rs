@@ -122,7 +122,9 @@ impl Strays {
         else {
             return Ok(());
         };
-        let Some(key) = self.owners.locate(owner.key(), None).ok().filter(|_| owner.is_of(&self.owners) && !owner.remote) else {
+        let Some(key) =
+            self.owners.locate(owner.key(), None).ok().filter(|_| owner.is_of(&self.owners) && !owner.remote)
+        else {
             return Ok(());
         };
         let is_owner = |found: Option<Arc<Record>>| found.is_some_and(|found| found.uid() == uid);

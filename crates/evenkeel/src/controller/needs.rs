@@ -2,7 +2,11 @@
 
 use super::access::{CheckedAccess, Mode};
 use crate::{
-    client::{lineage::LayOut, permission::{Grant, Permission}, state::{AnyKind, Layout}},
+    client::{
+        lineage::LayOut,
+        permission::{Grant, Permission},
+        state::{AnyKind, Layout},
+    },
     cluster::watch::CheckedWatch,
     model::{CacheSpec, Kind, Result, alternatives::Alternative, fields::Fields},
 };

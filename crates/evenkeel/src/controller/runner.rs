@@ -138,11 +138,14 @@ impl Runner {
 
     pub fn held_primaries(&self, namespace: &str) -> HeldPrimaries {
         let (finalizers, mut records) = (Vec::from_iter(self.finalizers()), Vec::new());
-        if let Some(primaries) = self.primaries().filter(|_| !finalizers.is_empty() && self.controller.kind.is_namespaced()) {
+        if let Some(primaries) =
+            self.primaries().filter(|_| !finalizers.is_empty() && self.controller.kind.is_namespaced())
+        {
             let feeds = primaries.feeds(Some(namespace));
             feeds.for_each(|feed| feed.read(|mirror| records.extend(mirror.store.records(Some(namespace)).cloned())));
         }
-        let held = records.iter().filter(|it| finalizers.iter().any(|name| it.has_finalizer(&self.controller.kind, name)));
+        let held =
+            records.iter().filter(|it| finalizers.iter().any(|name| it.has_finalizer(&self.controller.kind, name)));
         let states = held.map(|it| if it.terminating { HeldPrimaries::Terminating } else { HeldPrimaries::Living });
         states.max().unwrap_or(HeldPrimaries::None)
     }

@@ -61,7 +61,12 @@ impl Abroad {
         Ok(())
     }
 
-    async fn serve_one(&self, mut cluster: Arc<Connection>, link: Option<&RemoteLink>, stop: CancellationToken) -> Result<()> {
+    async fn serve_one(
+        &self,
+        mut cluster: Arc<Connection>,
+        link: Option<&RemoteLink>,
+        stop: CancellationToken,
+    ) -> Result<()> {
         let Self { process, controller, venue, .. } = self;
         if let Some(account) = &venue.destination.account {
             cluster = cluster.as_account(&account.key())?;
@@ -69,7 +74,8 @@ impl Abroad {
         let bare = ClientState::new(&cluster, controller.manager.clone()).behind(process.fence.clone());
         let client = Client(Lineage::fixed(bare, controller.needs.layout()));
         // The Secrets that its runs name are in its own cluster, and read under its own identity.
-        let driver = Driver::new(process.enrol(Runner::new(controller.clone(), client.clone(), Arc::default()).added()))?;
+        let driver =
+            Driver::new(process.enrol(Runner::new(controller.clone(), client.clone(), Arc::default()).added()))?;
         let _shown = process.show(driver.inspector());
         let inspector = driver.inspector();
         let wake: Arc<LinkListener> = Arc::new(move |news| inspector.wake_all(news));

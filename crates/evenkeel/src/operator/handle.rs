@@ -49,9 +49,7 @@ impl Handle {
         self.wait(|stage| match stage {
             Stage::Starting => None,
             Stage::Started => Some(Ok(())),
-            Stage::Ended(result) => {
-                Some(result.clone().and(Err(stopped())))
-            }
+            Stage::Ended(result) => Some(result.clone().and(Err(stopped()))),
         })
     }
 
@@ -70,13 +68,18 @@ impl Handle {
     ///
     /// It waits for a cluster that is down, and starts anew in one that has been replaced. A Secret is followed, which
     /// needs get, list and watch on its name.
-    pub fn add_in<K: Object, S: Send + Sync + 'static>(&self, remote: Remote, controller: Controller<K, S>) -> Call<Added> {
+    pub fn add_in<K: Object, S: Send + Sync + 'static>(
+        &self,
+        remote: Remote,
+        controller: Controller<K, S>,
+    ) -> Call<Added> {
         let (process, controller) = (self.process.clone(), controller.erase());
         Call::new(async move {
             let venue = remote.check(None)?;
             let there = Defaults { watches: venue.watches.clone(), namespaces: venue.namespaces.clone() };
             let abroad = (!venue.destination.is_home()).then_some((remote, venue));
-            let controller = controller.check(&process.name, if abroad.is_some() { &there } else { &process.defaults })?;
+            let controller =
+                controller.check(&process.name, if abroad.is_some() { &there } else { &process.defaults })?;
             let (reply, added) = oneshot::channel();
             process.additions.send(Addition { controller, abroad, reply }).map_err(|_| stopped())?;
             process.stop.run_until_cancelled(added).await.and_then(Result::ok).ok_or_else(stopped)?
@@ -101,7 +104,8 @@ impl Handle {
         let process = self.process.clone();
         Call::new(async move {
             check_namespace(&name)?;
-            let serves_all = || Error::misuse("the operator serves every namespace; give it `namespaces` or a selector");
+            let serves_all =
+                || Error::misuse("the operator serves every namespace; give it `namespaces` or a selector");
             process.namespaces.as_ref().ok_or_else(serves_all)?.name(name, is_wanted);
             process.stop.run_until_cancelled(process.catch_up_with_namespaces()).await.ok_or_else(stopped)?
         })

@@ -1,8 +1,16 @@
 //! From declarations to running parts. Nothing here contacts the cluster.
 
 use super::{
-    campaign::Campaign, checked::CheckedOperator, declare::Operator, handle::Handle, life::Life, options::Options,
-    namespaces::Namespaces, process::{Process, client_with}, stage::Progress, supervisor::Supervisor,
+    campaign::Campaign,
+    checked::CheckedOperator,
+    declare::Operator,
+    handle::Handle,
+    life::Life,
+    namespaces::Namespaces,
+    options::Options,
+    process::{Process, client_with},
+    stage::Progress,
+    supervisor::Supervisor,
 };
 #[cfg(feature = "servers")]
 use super::{

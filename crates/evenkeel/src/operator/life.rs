@@ -11,7 +11,10 @@ use evenkeel_core::traffic::Sender;
 use futures_util::future::try_join_all;
 use serde_json::Value;
 use std::{pin::pin, sync::Arc, time::Duration};
-use tokio::{sync::mpsc, task::{JoinError, JoinSet}};
+use tokio::{
+    sync::mpsc,
+    task::{JoinError, JoinSet},
+};
 use tokio_util::sync::CancellationToken;
 
 /// A cancelled task ends at its next `await`. One that blocks its thread is not waited for beyond this.

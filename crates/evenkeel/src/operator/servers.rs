@@ -79,8 +79,12 @@ impl Servers {
         let port = webhook_server.as_ref().map_or(0, |server| server.address.port());
         let url = serving.url.clone().transpose()?;
         let endpoint = url.map_or_else(|| Endpoint::Service(home.into()), |url| Endpoint::Url(url.or_port(port)));
-        let registration =
-            Registration { operator: operator.name.clone(), endpoint, namespaces: options.namespaces.clone(), namespace_labels: options.selector().ok().flatten().unwrap_or_default() };
+        let registration = Registration {
+            operator: operator.name.clone(),
+            endpoint,
+            namespaces: options.namespaces.clone(),
+            namespace_labels: options.selector().ok().flatten().unwrap_or_default(),
+        };
         let upkeep = webhook_server.is_some().then(|| {
             let own_ca = (home, serving.ca_lifetime.unwrap_or(CA_LIFETIME));
             Upkeep::new(connection, (webhooks.clone(), registration.clone()), (certificate.clone(), files), own_ca)

@@ -1,8 +1,7 @@
 //! Controllers and their watches start and stop singly. In virtual time, against a mock that counts open watches.
 
 use crate::{
-    Action, Controller, Operator, Options,
-    env,
+    Action, Controller, Operator, Options, env,
     model::upstream::{
         api::core::v1::{ConfigMap, Secret},
         jiff::Timestamp,

@@ -10,7 +10,11 @@ use super::{
     verdict::Verdict,
 };
 use crate::{
-    client::{Client, lineage::Lineage, state::{ClientState, Layout}},
+    client::{
+        Client,
+        lineage::Lineage,
+        state::{ClientState, Layout},
+    },
     cluster::{Connection, connection::Connecting},
     env::Telemetry,
     model::{Error, Kind, Object, Result, upstream::kube::CustomResourceExt},

@@ -145,7 +145,11 @@ fn from_files(paths: &[PathBuf], context: Option<String>, proxies: Environment) 
     Ok(Target { config, context: Some(Context { paths: paths.iter().map(absolute).collect(), name, proxies }) })
 }
 
-pub(super) fn select(mut file: Kubeconfig, context: &str, proxies: &Environment) -> Result<kube::Config, KubeconfigError> {
+pub(super) fn select(
+    mut file: Kubeconfig,
+    context: &str,
+    proxies: &Environment,
+) -> Result<kube::Config, KubeconfigError> {
     file.current_context = Some(context.into());
     let chosen = file.contexts.iter().find(|named| named.name == context).and_then(|named| named.context.as_ref());
     let cluster = file.clusters.iter_mut().find(|named| chosen.is_some_and(|chosen| chosen.cluster == named.name));

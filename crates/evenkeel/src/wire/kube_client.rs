@@ -52,7 +52,8 @@ fn send(
             let terms = Terms { action, fence: fence.as_deref(), deadline: env::now() + FOREVER, pass: pass.as_ref() };
             transport.send(request, terms).await
         };
-        let response = watching.unless_down(async { apart(until_head).await }.boxed()).await?.map_err(|miss| miss.error)?;
+        let response =
+            watching.unless_down(async { apart(until_head).await }.boxed()).await?.map_err(|miss| miss.error)?;
         recorded.record("http.status_code", response.status().as_u16());
         Ok(response)
     };

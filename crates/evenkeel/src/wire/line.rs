@@ -1,8 +1,6 @@
 //! All that the identities which use one cluster have in common: the link, the gate, and what has been heard.
 
-use super::{
-    config::ConfigSource, gate::Gate, link::Link, outage::Outage, substitute, warnings::Warnings,
-};
+use super::{config::ConfigSource, gate::Gate, link::Link, outage::Outage, substitute, warnings::Warnings};
 use crate::{
     env::{Telemetry, metrics::series},
     model::Result,
@@ -55,7 +53,16 @@ impl Line {
         let label = if outage.is_some() { REMOTE } else { &host };
         let gate = Gate::new(rate, series(&telemetry.metrics.requests_waiting, &[("host", label)]));
         let (renewals, warnings, has_unfollowed_writes) = Default::default();
-        Self { link: Mutex::new(link), host, default_namespace, gate, renewals, warnings, has_unfollowed_writes, outage }
+        Self {
+            link: Mutex::new(link),
+            host,
+            default_namespace,
+            gate,
+            renewals,
+            warnings,
+            has_unfollowed_writes,
+            outage,
+        }
     }
 
     pub(super) fn link(&self) -> Arc<Link> {

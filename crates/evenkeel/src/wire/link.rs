@@ -13,7 +13,10 @@ use super::{
 };
 use crate::{
     env,
-    model::{Error, ErrorKind, Result, upstream::kube::{self, config::AuthInfo}},
+    model::{
+        Error, ErrorKind, Result,
+        upstream::kube::{self, config::AuthInfo},
+    },
 };
 use bytes::Bytes;
 use evenkeel_core::traffic::Sender;
@@ -105,7 +108,13 @@ pub(crate) async fn connect(source: ConfigSource) -> Result<Link> {
         let impersonates = impersonates(&target.config);
         let session = Session::open(target, None).map_err(|fault| refused(format!("{fault}; check the kubeconfig")))?;
         let state = State { session: Arc::new(session), renewal: None };
-        Ok(Link { way: Way::Sockets(Sockets(Arc::new(Mutex::new(state)))), host, default_namespace, is_inline, impersonates })
+        Ok(Link {
+            way: Way::Sockets(Sockets(Arc::new(Mutex::new(state)))),
+            host,
+            default_namespace,
+            is_inline,
+            impersonates,
+        })
     };
     if is_inline {
         return open();

@@ -22,8 +22,8 @@ mod listener;
 pub(crate) mod memory;
 #[cfg(test)]
 pub(crate) mod mock;
-pub(crate) mod pages;
 pub(crate) mod outage;
+pub(crate) mod pages;
 mod plugin;
 mod pool;
 mod proxy;

@@ -26,10 +26,7 @@ use evenkeel_core::{
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::{HeaderValue, Method, StatusCode, Version};
 use std::{
-    sync::{
-        Arc, Weak,
-        atomic::Ordering::Relaxed,
-    },
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 use tokio_util::task::AbortOnDropHandle;

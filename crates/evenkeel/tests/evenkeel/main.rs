@@ -1,5 +1,6 @@
 //! evenkeel against a real kube-apiserver and etcd.
 
+mod at_run_time;
 mod client;
 mod controller;
 mod http;

@@ -47,7 +47,7 @@ impl Rig {
         Self::on(start(builder).await).await
     }
 
-    async fn on(cluster: Arc<Cluster>) -> Self {
+    pub async fn on(cluster: Arc<Cluster>) -> Self {
         Self {
             namespace: cluster.namespace("test").await.unwrap(),
             proxy: Proxy::start(cluster.config()).await.unwrap(),
@@ -85,7 +85,7 @@ impl Rig {
     }
 }
 
-async fn start(builder: ClusterBuilder) -> Arc<Cluster> {
+pub async fn start(builder: ClusterBuilder) -> Arc<Cluster> {
     let cluster = builder.start().await.unwrap();
     cluster.install_crd(Widget::crd()).await.unwrap();
     Arc::new(cluster)

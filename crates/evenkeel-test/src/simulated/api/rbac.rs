@@ -27,16 +27,28 @@ pub struct Attributes<'a> {
 }
 
 pub fn authenticate(state: &State, request: &Request) -> Result<User, Failure> {
-    if request.impersonates {
-        return Err(Failure::not_modelled("impersonation"));
-    }
     let Some(token) = &request.token else {
         return Err(Failure::not_modelled("a request without a bearer token"));
     };
     let exists =
         |(place, uid): &(Place, String)| state.store.get(place).is_some_and(|account| account.meta("uid") == uid);
     let user = state.users.get(token).filter(|user| user.account.as_ref().is_none_or(exists));
-    user.cloned().ok_or_else(|| Failure::new(401, "Unauthorized", "Unauthorized"))
+    let user = user.cloned().ok_or_else(|| Failure::new(401, "Unauthorized", "Unauthorized"))?;
+    if request.impersonation.is_empty() { Ok(user) } else { impersonate(state, &user, &request.impersonation) }
+}
+
+/// The account need not exist.
+fn impersonate(state: &State, user: &User, headers: &[(String, String)]) -> Result<User, Failure> {
+    let only_user = if let [(header, name)] = headers { Some(name).filter(|_| header == "user") } else { None };
+    let account =
+        only_user.and_then(|full| Some((full, full.strip_prefix("system:serviceaccount:")?.split_once(':')?)));
+    let Some((full_name, (namespace, name))) = account else {
+        return Err(Failure::not_modelled("impersonation of anything but a ServiceAccount"));
+    };
+    let (verb, plural, name) = ("impersonate", "serviceaccounts", name.into());
+    authorize(state, user, &Attributes { verb, group: "", plural, subresource: "", namespace, name })?;
+    let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{namespace}"), "system:authenticated"];
+    Ok(User { name: full_name.clone(), groups: groups.map(Into::into).into(), account: None })
 }
 
 pub fn authorize(state: &State, user: &User, attributes: &Attributes) -> Result<(), Failure> {

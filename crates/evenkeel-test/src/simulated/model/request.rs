@@ -24,7 +24,8 @@ pub struct Request {
     pub agent: String,
     pub accept: String,
     pub content_type: String,
-    pub impersonates: bool,
+    /// The values of its headers that begin with `impersonate-`, by the rest of their names.
+    pub impersonation: Vec<(String, String)>,
     pub body: Bytes,
 }
 
@@ -59,7 +60,10 @@ impl Request {
             agent: before(text(header::USER_AGENT), '/'),
             accept: text(header::ACCEPT).to_owned(),
             content_type: before(text(header::CONTENT_TYPE), ';'),
-            impersonates: head.headers.contains_key("impersonate-user"),
+            impersonation: (head.headers.iter())
+                .filter_map(|(name, value)| Some((name.as_str().strip_prefix("impersonate-")?, value.to_str().ok()?)))
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
             method: head.method,
             body,
         }

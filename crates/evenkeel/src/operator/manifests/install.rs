@@ -21,8 +21,12 @@ impl<'a> Install<'a> {
             (Some(Ok(url)), Some(address)) => Endpoint::Url(url.clone().or_port(address.port())),
             _ => Endpoint::Service(namespace.clone()),
         };
-        let registration =
-            Registration { operator: operator.name.clone(), endpoint, namespaces: options.namespaces.clone(), namespace_labels: options.selector().ok().flatten().unwrap_or_default() };
+        let registration = Registration {
+            operator: operator.name.clone(),
+            endpoint,
+            namespaces: options.namespaces.clone(),
+            namespace_labels: options.selector().ok().flatten().unwrap_or_default(),
+        };
         Self { operator, options, namespace, registration }
     }
 

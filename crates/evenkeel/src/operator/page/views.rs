@@ -5,7 +5,10 @@ use super::{
     runs::{PastRun, Summary},
 };
 use crate::{
-    cluster::{Cache, remote::{LinkStatus, RemoteLink}},
+    cluster::{
+        Cache,
+        remote::{LinkStatus, RemoteLink},
+    },
     controller::inspector::Inspector,
     env,
     model::{HashSet, Key, Kind},

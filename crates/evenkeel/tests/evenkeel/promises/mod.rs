@@ -122,7 +122,7 @@ impl Rig {
         self.other.create(widget).await.unwrap();
     }
 
-    async fn until_widget_is_gone(&self, name: &str) {
+    pub async fn until_widget_is_gone(&self, name: &str) {
         until("the Widget to go", async || self.stored::<Widget>(name).await.is_none()).await;
     }
 }

@@ -3,5 +3,5 @@
 mod http2;
 mod in_flight;
 #[cfg(target_os = "linux")]
-mod process;
+pub mod process;
 mod relay;

@@ -6,10 +6,10 @@ use futures_util::future::join_all;
 use std::{env, fs};
 use tracing::instrument::WithSubscriber;
 
-const KUBECONFIG: &str = "EVENKEEL_TEST_OWN_PROCESS";
+pub const KUBECONFIG: &str = "EVENKEEL_TEST_OWN_PROCESS";
 
 /// Runs the calling test again in a process of its own, after the shell's `setup`, and there gives the way to a cluster.
-async fn alone(setup: &str) -> Option<impl Fn() -> ClientBuilder + use<>> {
+pub async fn alone(setup: &str) -> Option<impl Fn() -> ClientBuilder + use<>> {
     if let Some(path) = env::var_os(KUBECONFIG) {
         return Some(move || Client::builder("test").kubeconfig(&path));
     }
@@ -27,7 +27,7 @@ fn watch_threads() -> usize {
     names.flatten().filter(|name| name == b"evenkeel-watch\n").count()
 }
 
-fn sockets() -> usize {
+pub fn sockets() -> usize {
     let open = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|it| fs::read_link(it.path()));
     open.filter(|target| target.display().to_string().starts_with("socket:")).count()
 }

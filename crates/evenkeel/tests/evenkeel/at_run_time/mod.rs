@@ -1,0 +1,42 @@
+//! Kinds, namespaces, controllers and clusters that come and go while an operator runs.
+
+/// Makes two tests of each body, which takes a [`Stage`]: one on real servers, and one simulated.
+macro_rules! on_both {
+    ($($body:ident),* $(,)?) => {
+        mod real {
+            $(#[tokio::test]
+            async fn $body() {
+                super::$body(super::Stage::real().await).await;
+            })*
+        }
+
+        mod simulated {
+            $(#[test]
+            fn $body() {
+                evenkeel_test::simulate(async |_| super::$body(super::Stage::simulated().await).await);
+            })*
+        }
+    };
+}
+
+mod accounts;
+mod added;
+mod any_kind;
+mod clusters;
+mod cycles;
+mod kubeconfigs;
+mod namespaces;
+mod outages;
+mod stage;
+mod storms;
+
+use crate::controller::puppet::*;
+use evenkeel::{Access, Cleanup, Options, Remote};
+use evenkeel_test::{Cluster, Proxy, simulate};
+use stage::*;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    eventually(what, async || condition().await.then_some(())).await;
+}

@@ -51,6 +51,8 @@ pub enum Job {
     Spread,
     /// Cache all Pods, and read the one that each Site names.
     OnePod,
+    /// For each Site, read a ConfigMap and a ServiceAccount in the cluster of its own Secret.
+    Clusters,
 }
 
 /// A contestant's arguments.

@@ -1,14 +1,33 @@
 //! The operator as its own ServiceAccount. It sees the whole cluster, so each test has its own.
 
-use evenkeel::{Client, Handle, Key, Object, Options, Patch, kube::ResourceExt};
+use evenkeel::{
+    Client, Handle, Key, Kind, Object, Options, Patch,
+    kube::{ResourceExt, core::DynamicObject},
+};
 use evenkeel_test::{Cluster, Match, Proxy, Scene, Sweep, eventually, scrape};
-use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Secret, ServiceAccount};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Event, Namespace, Secret, ServiceAccount},
+    rbac::v1::ClusterRole,
+};
 use resource_set::ResourceSet;
 use serde_json::{Value, json};
 
 const SETTINGS: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {colour: red}}\n";
 const ROBOT: &str = "---\napiVersion: v1\nkind: ServiceAccount\nmetadata:\n  name: robot\n";
 const LOGIN: &str = "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {password: hunter2}}";
+/// A CRD with one object of its kind, a Namespace for them, and a role with a right that the operator lacks.
+const ADD_ON: &str = "
+{apiVersion: example.com/v1, kind: Gadget, metadata: {name: gadget}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: add-on, labels: {tenant: 'yes'}}}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: add-on},
+  rules: [{nonResourceURLs: [/metrics], verbs: [get]}]}
+---
+{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: gadgets.example.com},
+  spec: {group: example.com, scope: Namespaced, names: {kind: Gadget, plural: gadgets},
+    versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}
+";
 
 struct Rig {
     cluster: Cluster,
@@ -134,6 +153,69 @@ async fn a_bad_manifest_is_reported_without_being_quoted_and_deletes_nothing() {
     // As an editor on Windows saves it.
     rig.private(&format!("\u{feff}{LOGIN}\n{ROBOT}---\n").replace('\n', "\r\n")).await;
     rig.says("Applied", "3 in each").await;
+}
+
+async fn has_the_add_on(user: &Client) -> [bool; 2] {
+    let gadget = user.get::<DynamicObject>(Key::new("add-on", "gadget"));
+    let gadget = gadget.kind(&Kind::namespaced("example.com/v1", "Gadget", "gadgets")).await;
+    [gadget.is_ok_and(|it| it.is_some()), user.get::<ClusterRole>("add-on").await.unwrap().is_some()]
+}
+
+#[tokio::test]
+async fn manifests_of_any_kind_move_between_clusters_and_go_with_their_set() {
+    let (rig, far) = (Rig::new().await, Cluster::start().await.unwrap());
+    let (far_proxy, there) = (far.proxy(), Client::builder("user").config(far.config()).connect().await.unwrap());
+    let until_it_has = async |user: &Client, wanted: bool| {
+        eventually("the add-on", async || (has_the_add_on(user).await == [wanted; 2]).then_some(())).await;
+    };
+    rig.public(ADD_ON).await;
+    rig.private(LOGIN).await;
+    rig.says("Applied", "5 in each").await;
+    until_it_has(&rig.user, true).await;
+
+    let kubeconfig = std::fs::read_to_string(far_proxy.kubeconfig()).unwrap();
+    rig.apply::<Secret>(Key::new("default", "far"), json!({"stringData": {"value": kubeconfig}})).await;
+    let target = async |names: &[&str]| {
+        let clusters = Vec::from_iter(names.iter().map(|name| json!({"namespace": "default", "name": name})));
+        rig.user.patch::<ResourceSet>("base", Patch::merge(json!({"spec": {"clusters": clusters}}))).await.unwrap();
+    };
+    target(&["missing", "far"]).await;
+    rig.says("Unreachable", "the Secret default/missing does not exist").await;
+    until_it_has(&there, true).await;
+    until_it_has(&rig.user, false).await;
+    rig.is_in::<Secret>("login", &[]).await;
+    assert!(there.get::<Secret>(Key::new("add-on", "login")).await.unwrap().is_some());
+    target(&["far"]).await;
+    rig.says("Applied", "5 in each").await;
+
+    rig.user.delete::<ResourceSet>("base").await.unwrap();
+    eventually("the set to go", async || rig.user.get::<ResourceSet>("base").await.unwrap().is_none().then_some(()))
+        .await;
+    until_it_has(&there, false).await;
+    assert!(there.get::<Secret>(Key::new("add-on", "login")).await.unwrap().is_none());
+}
+
+/// Its children have a reference and this field manager, and the set records nothing.
+#[tokio::test]
+async fn a_set_from_the_first_release_keeps_its_children_and_prunes_them() {
+    let rig = Rig::new().await;
+    rig.operator.stop().await.unwrap();
+    let uid = rig.user.get::<ResourceSet>("base").await.unwrap().unwrap().uid();
+    let owner = json!({"apiVersion": "examples.evenkeel.dev/v1", "kind": "ResourceSet", "name": "base", "uid": uid,
+        "controller": true, "blockOwnerDeletion": true});
+    let (child, manager) =
+        (|| Patch::apply(json!({"metadata": {"ownerReferences": [owner]}})), "resource-set/resource-set");
+    rig.user.patch::<ServiceAccount>(Key::new("north", "robot"), child()).field_manager(manager).await.unwrap();
+    rig.user.patch::<Secret>(Key::new("north", "login"), child()).field_manager(manager).await.unwrap();
+    rig.public(ROBOT).await;
+    rig.private("").await;
+
+    let _operator = resource_set::operator().start(Options::default().config(rig.proxy.config())).await.unwrap();
+    rig.says("Applied", "1 in each").await;
+    rig.is_in::<Secret>("login", &[]).await;
+    assert_eq!(rig.proxy.count(Match::write("serviceaccounts")), 0);
+    let set = rig.user.get::<ResourceSet>("base").await.unwrap().unwrap();
+    assert!(set.annotations().is_empty() && set.finalizers().is_empty());
 }
 
 #[tokio::test]

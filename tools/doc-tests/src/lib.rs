@@ -10,6 +10,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    clusters: "docs/clusters.md",
     consistency: "docs/consistency.md",
     controllers: "docs/controllers.md",
     migrating: "docs/migrating.md",

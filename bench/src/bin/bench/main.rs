@@ -3,6 +3,7 @@
 mod bodies;
 mod caches;
 mod chart;
+mod clusters;
 mod compaction;
 mod contestant;
 mod descriptors;

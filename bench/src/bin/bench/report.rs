@@ -82,6 +82,8 @@ rows! {
     NAMESPACES: "300 namespaces and four kinds: most descriptors", "", AtMost(63.0);
     NAMESPACES_MEMORY: "300 namespaces and four kinds: peak memory", "MiB", None;
     NAMESPACES_RATIO: "The same against the cluster-wide operator", "×", AtMost(1.5);
+    CLUSTERS_THREADS: "200 other clusters against one: further threads", "", AtMost(0.0);
+    CLUSTERS_MEMORY: "200 other clusters against one: further peak memory for each", "MiB", AtMost(1.0);
     SILENCE: "A connection falls silent: time until a change is seen", "s", AtMost(15.0);
     ELECTED_START: "A start with election, over 20,000 Pods: bytes received", "lists", AtMost(1.05);
     HAND_OVER: "A clean hand-over: bytes received", "% of a list", AtMost(5.0);

@@ -1,7 +1,7 @@
 //! The scenarios, and the control plane that each runs on.
 
 use crate::{
-    Args, bodies, caches, compaction, descriptors, election, growth, heartbeat,
+    Args, bodies, caches, clusters, compaction, descriptors, election, growth, heartbeat,
     lists::{self, Resting},
     operators,
     populated::Populated,
@@ -54,6 +54,8 @@ pub enum Scenario {
     Burst,
     /// Watch four kinds in 300 namespaces
     Namespaces,
+    /// Read in 200 other clusters
+    Clusters,
     /// Replace a connection that has fallen silent
     Silence,
     /// Run the tests of the site example on a simulated cluster and on a real one
@@ -126,6 +128,7 @@ impl Scenario {
             Self::Bodies => bodies::measure(&stage().await?, results).await,
             Self::Burst => descriptors::burst(&stage().await?, results).await,
             Self::Namespaces => descriptors::namespaces(&stage().await?, results).await,
+            Self::Clusters => clusters::measure(&stage().await?, results).await,
             Self::Silence => silence::measure(&stage().await?, results).await,
             Self::Simulated => site_tests::measure(args.rounds, results),
             Self::Stay => caches::stay(&stage().await?, args).await,

@@ -8,7 +8,7 @@ use bench::{
     loads::{BURST, LARGE_CHILD, LARGE_CHILDREN, SECRETS, SHARED, SPREAD, ZONE},
     tally,
 };
-use evenkeel::{Object, Options, View, prelude::*};
+use evenkeel::{Object, Options, Remote, View, prelude::*};
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Secret, Service, ServiceAccount};
 
@@ -33,6 +33,7 @@ async fn main() -> Result<()> {
             operator.controller(tallied(spread).reads::<Secret>().reads::<Service>().reads::<ServiceAccount>())
         }
         Job::OnePod => operator.controller(tallied(one_pod).reads::<Pod>()),
+        Job::Clusters => operator.controller(tallied(clusters).reads::<Secret>()),
         _ => bail!("that is a job for another program"),
     };
     let mut options = Options::default().kubeconfig(&task.kubeconfig).leader_elect(task.has("elect"));
@@ -123,4 +124,11 @@ async fn spread(map: Arc<ConfigMap>, cx: Context<ConfigMap>) -> Result<u64> {
 async fn one_pod(site: Arc<Site>, cx: Context<Site>) -> Result<u64> {
     let (namespace, name) = site.spec.content.split_once('/').context("the Site names no Pod")?;
     present::<Pod, _>(&cx, Key::new(namespace, name)).await
+}
+
+async fn clusters(site: Arc<Site>, cx: Context<Site>) -> Result<u64> {
+    let cluster = cx.cluster(Remote::secret(&site.spec.content, "value").namespaces([SHARED])).await?;
+    let key = Key::new(SHARED, SPREAD);
+    let found = cluster.get::<ConfigMap>(&key).await?.zip(cluster.get::<ServiceAccount>(&key).await?);
+    Ok(found.is_some().into())
 }

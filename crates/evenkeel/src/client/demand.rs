@@ -45,11 +45,12 @@ pub(crate) struct Demand {
 type WatchKey = (ClusterId, Option<Key>, CacheSpec);
 /// With an API version and a kind's name.
 type KindKey = (ClusterId, String, String);
+/// A state with just that one cache, and its relay.
+type Watched = (Arc<ClientState>, Option<Arc<dyn Listener>>);
 
 #[derive(Default)]
 struct Held {
-    /// Each state has just that one cache.
-    watches: Holdings<WatchKey, (Arc<ClientState>, Option<Arc<dyn Listener>>)>,
+    watches: Holdings<WatchKey, Watched>,
     links: Holdings<ClusterName, (Arc<RemoteLink>, Arc<LinkListener>)>,
     kinds: Holdings<KindKey, Sought>,
 }

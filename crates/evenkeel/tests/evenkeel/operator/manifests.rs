@@ -196,3 +196,21 @@ async fn every_namespace_but_the_clusters_own_is_made() {
         assert!(yaml.contains("kind: Deployment") && !yaml.contains("kind: Namespace"), "{own}");
     }
 }
+
+#[tokio::test]
+async fn a_namespace_selector_reaches_the_deployment_and_the_webhooks_with_the_right_to_follow_it() {
+    let rig = Rig::shared().await;
+    let name = &rig.namespace;
+    let printed = call(name, &format!("manifests --namespace-selector=tenant={name} --install-namespace={name}"));
+    let account = rig.cluster.install(&printed.yaml).await.unwrap();
+    let deployment = json!(rig.other.get::<Deployment>(rig.key(name)).await.unwrap().unwrap().spec);
+    assert!(has_arg(&deployment, &format!("--namespace-selector=tenant={name}")), "{deployment}");
+    let stored = json!(rig.other.get::<ValidatingWebhookConfiguration>(name).await.unwrap().as_deref());
+    let terms = &stored["webhooks"][0]["namespaceSelector"]["matchExpressions"];
+    assert_eq!(*terms, json!([{"key": "tenant", "operator": "In", "values": [name]}]));
+    let options = account.options().namespace_selector([("tenant", name.as_str())]);
+    Operator::new(name).start(options).await.unwrap().ready().await.unwrap();
+
+    let both = call(name, "manifests --namespace-selector=a=b --namespace=c");
+    assert!(both.status == 2 && both.notes.contains("keep one"), "{}", both.notes);
+}

@@ -1,7 +1,7 @@
 //! What a controller's runs start by using it, and for how long that lasts.
 
 use crate::{
-    model::{CacheId, ErrorKind, HashMap, Result},
+    model::{CacheId, Error, ErrorKind, HashMap, Result},
     reflector::Mirror,
 };
 use std::{
@@ -11,6 +11,8 @@ use std::{
 
 /// How long something lasts once no primary depends on it.
 pub const LINGER: Duration = Duration::from_secs(60);
+/// A run that has come back goes on without a worker after this long. Those who have them may be waiting for its lock.
+pub const WAIT_FOR_A_WORKER: Duration = Duration::from_secs(1);
 pub const SWEEP_PERIOD: Duration = Duration::from_secs(15);
 
 /// Each has an id, in which the primaries that depend on it hold an interest.
@@ -75,7 +77,7 @@ impl Standing {
     pub fn of(mirror: &Mirror) -> Self {
         let health = &mirror.health;
         let is_refusal = |kind| matches!(kind, ErrorKind::Forbidden | ErrorKind::UnknownKind);
-        match (&health.error, health.established) {
+        match (&health.error, health.established && !mirror.is_catching_up()) {
             (Some(error), true) if is_refusal(error.kind()) => Self::Failing,
             (_, true) => Self::Ready,
             (Some(_), false) => Self::Failing,
@@ -100,11 +102,8 @@ pub enum HeldPrimaries {
 impl HeldPrimaries {
     /// Nobody else would let a terminating namespace go. An operator that may not ask goes by the primaries alone.
     pub async fn keep_their_namespace(self, is_terminating: impl Future<Output = Result<bool>>) -> bool {
-        match self {
-            Self::None => false,
-            Self::Living => is_terminating.await.unwrap_or_else(|error| !error.is(ErrorKind::Forbidden)),
-            Self::Terminating => true,
-        }
+        let unanswered = |error: Error| !error.is(ErrorKind::Forbidden) || self == Self::Terminating;
+        self != Self::None && is_terminating.await.unwrap_or_else(unanswered)
     }
 }
 

@@ -25,7 +25,7 @@ pub enum Condition {
 
 /// What a probe has changed.
 #[derive(Debug, PartialEq)]
-pub enum Turn {
+pub enum Shift {
     WentDown,
     CameUp,
     /// It may have been rebuilt meanwhile.
@@ -45,7 +45,7 @@ pub struct Reach {
 
 impl Reach {
     /// Takes the UID of `kube-system`, or why it could not be read.
-    pub fn hear(&mut self, probe: Result<Option<String>>) -> Option<Turn> {
+    pub fn hear(&mut self, probe: Result<Option<String>>) -> Option<Shift> {
         let identity = match probe {
             _ if self.withdrawn.is_some() => return None,
             Ok(identity) => identity,
@@ -58,20 +58,20 @@ impl Reach {
         let is_same = self.identity.as_ref().zip(identity.as_ref()).map(|(old, new)| old == new);
         self.identity = identity.or(self.identity.take());
         match is_same {
-            Some(false) => Some(Turn::Rebuilt),
-            None if had_failed => Some(Turn::CameUpUnproven),
-            _ => (!was_up).then_some(Turn::CameUp),
+            Some(false) => Some(Shift::Rebuilt),
+            None if had_failed => Some(Shift::CameUpUnproven),
+            _ => (!was_up).then_some(Shift::CameUp),
         }
     }
 
     /// One lost probe is no outage, since that would cut short every request under way.
-    fn failed(&mut self, error: Error) -> Option<Turn> {
+    fn failed(&mut self, error: Error) -> Option<Shift> {
         self.failures = self.failures.saturating_add(1);
         if matches!(self.condition, Condition::Up) && self.failures == 1 {
             return None;
         }
         let before = std::mem::replace(&mut self.condition, Condition::Down(error));
-        (!matches!(before, Condition::Down(_))).then_some(Turn::WentDown)
+        (!matches!(before, Condition::Down(_))).then_some(Shift::WentDown)
     }
 
     /// There are new credentials for the same server.
@@ -113,7 +113,7 @@ mod tests {
     use super::*;
 
     /// Each probe is a UID, `-` for silence, or `?` for a refusal.
-    fn turns(probes: &str) -> Vec<Turn> {
+    fn shifts(probes: &str) -> Vec<Shift> {
         let mut reach = Reach::default();
         let probe = |sign| match sign {
             '-' => Err(Error::new(ErrorKind::Timeout, "silent")),
@@ -125,10 +125,10 @@ mod tests {
 
     #[test]
     fn an_outage_takes_two_lost_probes_and_a_rebuild_takes_none() {
-        assert_eq!(turns("a-a-a"), [Turn::CameUp]);
-        assert_eq!(turns("a---a"), [Turn::CameUp, Turn::WentDown, Turn::CameUp]);
-        assert_eq!(turns("a?b"), [Turn::CameUp, Turn::Rebuilt]);
-        assert_eq!(turns("?-?"), [Turn::CameUp, Turn::CameUpUnproven]);
-        assert_eq!(turns("--"), [Turn::WentDown]);
+        assert_eq!(shifts("a-a-a"), [Shift::CameUp]);
+        assert_eq!(shifts("a---a"), [Shift::CameUp, Shift::WentDown, Shift::CameUp]);
+        assert_eq!(shifts("a?b"), [Shift::CameUp, Shift::Rebuilt]);
+        assert_eq!(shifts("?-?"), [Shift::CameUp, Shift::CameUpUnproven]);
+        assert_eq!(shifts("--"), [Shift::WentDown]);
     }
 }

@@ -60,7 +60,8 @@ impl<'a> Target<'a> {
     pub async fn apply(&self, manifests: &Manifests, spec: &ResourceSetSpec, cx: &Context<ResourceSet>) -> Outcome {
         let mut outcome = Outcome::default();
         if let Err(error) = self.try_to_apply(manifests, spec, cx, &mut outcome).await {
-            outcome.note("Unreachable", error.to_string());
+            outcome
+                .note(if error.kind() == ErrorKind::Invalid { "Malformed" } else { "Unreachable" }, error.to_string());
         }
         outcome
     }

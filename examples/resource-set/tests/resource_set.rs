@@ -149,6 +149,13 @@ async fn a_bad_manifest_is_reported_without_being_quoted_and_deletes_nothing() {
         rig.private(manifest).await;
         assert!(!rig.says(reason, text).await.contains("hunter2"));
     }
+    let select = async |terms: Value| {
+        let spec = json!({"spec": {"namespaceSelector": {"matchExpressions": terms}}});
+        rig.user.patch::<ResourceSet>("base", Patch::merge(spec)).await.unwrap();
+    };
+    select(json!([{"key": "tenant", "operator": "in", "values": ["yes"]}])).await;
+    rig.says("Malformed", "label selector").await;
+    select(Value::Null).await;
     assert_eq!(rig.proxy.count(Match::delete("secrets")) + rig.proxy.count(Match::delete("configmaps")), 0);
     // As an editor on Windows saves it.
     rig.private(&format!("\u{feff}{LOGIN}\n{ROBOT}---\n").replace('\n', "\r\n")).await;

@@ -1,6 +1,6 @@
 //! The vocabulary of every other module: keys, kinds, versions, selectors, errors and ids.
 
-pub mod alternatives;
+pub mod alternative;
 pub mod backoff;
 pub mod bucket;
 pub mod destination;
@@ -10,6 +10,7 @@ pub mod fields;
 mod fuzzing;
 pub mod hash;
 pub mod ids;
+mod joined;
 pub mod json;
 pub mod key;
 pub mod kind;

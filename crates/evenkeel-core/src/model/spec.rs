@@ -1,4 +1,4 @@
-use super::{Key, Kind, Selector, alternatives::Alternative, fields::Fields};
+use super::{Key, Kind, Selector, alternative::Alternative, fields::Fields};
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 /// Which objects a cache holds, and how much of each. A feed has one too, with at most one namespace.

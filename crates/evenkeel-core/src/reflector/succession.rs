@@ -44,6 +44,10 @@ impl Mirror {
         }
     }
 
+    pub fn is_catching_up(&self) -> bool {
+        self.debt != Debt::NotElected && !self.has_caught_up()
+    }
+
     /// Whether it has not caught up, and an attempt to has failed.
     pub fn fails_to_catch_up(&self) -> bool {
         matches!(self.debt, Debt::Relist(wanted) if self.health.has_tried_relist(wanted) && !self.has_caught_up())

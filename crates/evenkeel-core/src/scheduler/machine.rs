@@ -309,7 +309,7 @@ impl Scheduler {
 
         let Judgement { woken_by, echoes } = match ending.is_success() {
             true => primary.subscriptions.end(key, report, &mut self.interests),
-            false => primary.subscriptions.end_failed(report),
+            false => primary.subscriptions.end_failed(key, report, &mut self.interests),
         };
         let Stage::Running { cause, .. } = &primary.slot.stage else { return None };
         let hold = primary.pace.judge(report, cause, now);

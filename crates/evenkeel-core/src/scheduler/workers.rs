@@ -29,6 +29,7 @@ impl Workers {
     }
 
     pub fn step_aside(&mut self, key: &Key) {
+        self.returning.retain(|other| other != key);
         if self.aside.len() < MOST_ASIDE {
             self.aside.insert(key.clone());
         }

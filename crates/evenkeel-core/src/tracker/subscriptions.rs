@@ -106,8 +106,13 @@ impl Subscriptions {
     }
 
     /// A failed run may not have got as far as its reads, so the earlier subscriptions stay as well.
-    pub fn end_failed(&mut self, report: &Report) -> Judgement {
+    ///
+    /// Those to states go, or a primary that keeps failing would keep alive all that it has ever started.
+    pub fn end_failed(&mut self, primary: &Key, report: &Report, interests: &mut Interests) -> Judgement {
         let Running { asked, certain, unless_asked } = *self.run.take().unwrap_or_default();
+        for dropped in self.held.extract_if(|interest| interest.is_in_a_state() && !asked.contains(interest)) {
+            interests.remove(&dropped, primary);
+        }
         self.held.extend(asked);
         self.judge(certain, unless_asked.into_values(), report)
     }

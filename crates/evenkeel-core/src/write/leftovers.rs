@@ -1,24 +1,45 @@
 //! Which of the places that a primary records its run has left, so that `prune_all` empties them.
 
 use super::whereabouts::ChildScope;
-use crate::model::{ClusterName, HashSet, Kind};
+use crate::model::{ClusterName, HashSet, Key, Kind};
 
 /// Where one run has tried to own children, and where it could not tell what it wanted.
 #[derive(Default)]
-pub struct Whereabouts {
+pub struct Intentions {
     tried: Vec<ChildScope>,
+    /// By group and plural, in whatever cluster.
+    failed: HashSet<(String, String, Key)>,
+    is_unsure_of_all: bool,
     /// `None` is the controller's own cluster.
     unsure_of_clusters: HashSet<Option<ClusterName>>,
     /// With the kind's group and name, which is all that a failed discovery knows.
     unsure_of_kinds: HashSet<(Option<ClusterName>, String, String)>,
 }
 
-impl Whereabouts {
+impl Intentions {
     /// Says whether that is the first time.
     pub fn tried(&mut self, place: &ChildScope) -> bool {
         let is_new = !self.tried.iter().rev().any(|known| known == place);
         self.tried.extend(is_new.then(|| place.clone()));
         is_new
+    }
+
+    pub fn places(&self) -> &[ChildScope] {
+        &self.tried
+    }
+
+    /// A place that has been left may be the same cluster by another name, so such a child is spared there too.
+    pub fn failed_to_own(&mut self, kind: &Kind, key: &Key) {
+        self.failed.insert((kind.group().into(), kind.plural().into(), key.clone()));
+    }
+
+    pub fn has_failed_to_own(&self, kind: &Kind, key: &Key) -> bool {
+        self.failed.contains(&(kind.group().into(), kind.plural().into(), key.clone()))
+    }
+
+    /// The run could not even say which cluster it meant.
+    pub fn doubt_all(&mut self) {
+        self.is_unsure_of_all = true;
     }
 
     /// It could not be reached or read, so the run may lack an `own` that it would have made.
@@ -31,7 +52,8 @@ impl Whereabouts {
     }
 
     pub fn is_unsure_of(&self, cluster: Option<&ClusterName>, kind: &Kind) -> bool {
-        self.unsure_of_clusters.contains(&cluster.cloned())
+        self.is_unsure_of_all
+            || self.unsure_of_clusters.contains(&cluster.cloned())
             || self.unsure_of_kinds.contains(&(cluster.cloned(), kind.group().into(), kind.name().into()))
     }
 

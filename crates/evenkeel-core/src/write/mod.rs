@@ -38,7 +38,7 @@ pub use {
     host::{Cached, Host, Outgoing, Reply, Sent, Verb},
     intent::Intent,
     labelled::{Marks, OWNER_LABEL, labelled_for},
-    leftovers::Whereabouts,
+    leftovers::Intentions,
     notes::Notes,
     nulls::schema_of,
     order::{Place, WriteOrder},

@@ -7,7 +7,7 @@
 use super::{basis::Basis, host::Host, patch::PatchBody, writer::Writer};
 use crate::{
     model::{
-        CacheSpec, Destination, Error, ErrorKind, Key, Kind, Result, kind::split_api_version,
+        CacheSpec, Destination, Error, ErrorKind, HashSet, Key, Kind, Result, kind::split_api_version,
         upstream::kube_core::PartialObjectMeta,
     },
     object::Record,
@@ -20,9 +20,11 @@ pub const CHILDREN_PREFIX: &str = "children.evenkeel.dev/";
 const FORMAT: u64 = 1;
 /// How often the record meets a conflict before the run is repeated.
 const RESENDS: usize = 5;
+/// Whoever may edit a primary may write its record, and so must not be able to ask for more lists than this.
+const MOST_LISTS: usize = 20_000;
 
 /// Where one kind of child may be. `None` is any.
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ChildScope {
     api_version: String,
@@ -97,6 +99,16 @@ impl ChildScope {
         self
     }
 
+    /// Without a label to select by, a list must stay where a reference could lead.
+    fn could_be_recorded_by(&self, primary: &Key) -> bool {
+        let is_beside = |own| self.namespaces.as_ref().is_some_and(|all| all.len() == 1 && all.contains(own));
+        !self.by_reference || (self.destination.is_home() && primary.namespace().is_none_or(is_beside))
+    }
+
+    fn count_of_lists(&self) -> usize {
+        [&self.namespaces, &self.names].map(|all| all.as_ref().map_or(1, BTreeSet::len)).iter().product()
+    }
+
     /// The lists that find all that is there.
     pub fn lists(&self) -> Vec<CacheSpec> {
         let namespaces = self.namespaces.clone().map(Into::into);
@@ -128,6 +140,14 @@ pub fn child_scopes(primary: &Record, kind: &Kind, manager: &str, declared: &[Ch
     }
     let recorded = record.get_mut("places").and_then(|places| serde_json::from_value(places.take()).ok());
     let mut scopes: Vec<ChildScope> = recorded.unwrap_or_default();
+    let mut seen = HashSet::default();
+    scopes.retain(|scope| scope.could_be_recorded_by(&primary.key) && seen.insert(scope.clone()));
+    if scopes.iter().map(ChildScope::count_of_lists).sum::<usize>() > MOST_LISTS {
+        return Err(Error::invalid(format!(
+            "the annotation {name} of {kind} {} names over {MOST_LISTS} places; remove it",
+            primary.key
+        )));
+    }
     scopes.retain(|recorded| !declared.iter().any(|declared| declared.includes(recorded)));
     Ok([declared, &scopes].concat())
 }
@@ -154,10 +174,15 @@ impl<H: Host> Writer<'_, H> {
         self.change_record(uid, add).await
     }
 
-    /// None of the primary's children is left in these.
-    pub async fn forget_child_scopes(&self, uid: &str, emptied: &[ChildScope]) -> Result<()> {
+    /// The primary's children have left `emptied`, but for those in `wanted`, which may be narrower.
+    pub async fn forget_child_scopes(&self, uid: &str, emptied: &[ChildScope], wanted: &[ChildScope]) -> Result<()> {
         let remove = |_: &Record, is_held: bool, places: &mut Vec<ChildScope>| {
             places.retain(|known| !emptied.contains(known));
+            for place in wanted.iter().filter(|place| emptied.iter().any(|wider| wider.includes(place))) {
+                if !places.iter().any(|known| known.includes(place)) {
+                    places.push(place.clone());
+                }
+            }
             Ok(is_held)
         };
         self.change_record(uid, remove).await.map(drop)

@@ -11,7 +11,7 @@ use crate::{
     env,
     model::{CacheId, CacheSpec, ClusterId, ClusterName, Key, Kind, backoff::Backoff},
 };
-use evenkeel_core::demand::Holdings;
+use evenkeel_core::{demand::Holdings, reflector::Mirror};
 use parking_lot::Mutex;
 use std::{
     sync::{Arc, OnceLock},
@@ -28,7 +28,7 @@ const LOOKS: Backoff = Backoff { first: Duration::from_millis(250), most: Durati
 /// A controller's driver, as its runs see it.
 pub(crate) trait Audience: Send + Sync {
     /// What tells it of a cache's steps and standing.
-    fn relay(&self, cache: &Cache) -> Arc<dyn Listener>;
+    fn relay(&self, cache: &Cache, state: CacheId) -> Arc<dyn Listener>;
     fn state_changed(&self, id: CacheId, news: Arc<str>);
     fn step_aside(&self, primary: &Key);
     /// The answer comes, or is dropped, when the run has a worker again.
@@ -45,8 +45,16 @@ pub(crate) struct Demand {
 type WatchKey = (ClusterId, Option<Key>, CacheSpec);
 /// With an API version and a kind's name.
 type KindKey = (ClusterId, String, String);
-/// A state with just that one cache, and its relay.
-type Watched = (Arc<ClientState>, Option<Arc<dyn Listener>>);
+/// A watch that runs have started.
+#[derive(Clone)]
+pub(crate) struct Watched {
+    /// That of its state. The cache's own may outlast it, as the namespaces change.
+    pub id: CacheId,
+    /// It has just this cache.
+    pub client: Arc<ClientState>,
+    pub cache: Arc<Cache>,
+    _relay: Option<Arc<dyn Listener>>,
+}
 
 #[derive(Default)]
 struct Held {
@@ -67,24 +75,35 @@ impl Demand {
         Self { audience: OnceLock::new(), links, held: Mutex::default() }
     }
 
-    /// A state like `reader` with this watch, which is started if it does not run.
-    pub fn watch(&self, reader: &ClientState, watch: CheckedWatch) -> Arc<ClientState> {
+    /// The watch for a reader like this one, started if it does not run.
+    pub fn watch(&self, reader: &ClientState, watch: &CheckedWatch) -> Watched {
         let key = watch_key(&reader.connection, &watch.spec);
-        let start = || {
-            let state = Arc::new(reader.in_cluster(&reader.connection).laid_out(Layout::of(vec![watch])));
-            let cache = &state.caches[0].cache;
-            let relay = self.audience.get().map(|audience| audience.relay(cache));
-            for (relay, feed) in relay.iter().flat_map(|relay| cache.feeds(None).map(move |feed| (relay, feed))) {
-                feed.listen(Arc::downgrade(relay), |mirror| relay.health_changed(feed.id, mirror));
-            }
-            state.start();
-            (cache.id, (state.clone(), relay))
-        };
-        self.held.lock().watches.take_up(key, env::now(), start).0.clone()
+        self.held.lock().watches.take_up(key, env::now(), || self.start_watch(reader, watch)).clone()
     }
 
-    pub fn running_watch(&self, connection: &Connection, spec: &CacheSpec) -> Option<Arc<ClientState>> {
-        self.held.lock().watches.find(&watch_key(connection, spec), env::now()).map(|(state, _)| state.clone())
+    fn start_watch(&self, reader: &ClientState, watch: &CheckedWatch) -> (CacheId, Watched) {
+        let client = Arc::new(reader.in_cluster(&reader.connection).laid_out(Layout::of(vec![watch.clone()])));
+        let (id, cache) = (CacheId(env::next_id()), client.caches[0].cache.clone());
+        let relay = self.audience.get().map(|audience| audience.relay(&cache, id));
+        for feed in cache.feeds(None) {
+            // Another reader may have started it while this process was a standby.
+            if client.fence.is_some() {
+                feed.update(|mirror| mirror.inherit(None));
+                feed.update(Mirror::relist_unless_reached);
+            }
+            relay.iter().for_each(|it| feed.listen(Arc::downgrade(it), |mirror| it.health_changed(feed.id, mirror)));
+        }
+        client.start();
+        (id, Watched { id, client, cache, _relay: relay })
+    }
+
+    pub fn running_watch(&self, connection: &Connection, spec: &CacheSpec) -> Option<Watched> {
+        self.held.lock().watches.find(&watch_key(connection, spec), env::now()).cloned()
+    }
+
+    /// Whether this process has a link of that name with credentials.
+    pub fn knows(&self, name: &ClusterName) -> bool {
+        self.links.find(name).is_some_and(|link| link.has_credentials())
     }
 
     pub fn link(&self, home: &Arc<Connection>, name: &ClusterName) -> Arc<RemoteLink> {
@@ -154,7 +173,7 @@ impl Demand {
 
     #[cfg(feature = "servers")]
     pub fn cache_by_id(&self, id: CacheId) -> Option<Arc<Cache>> {
-        self.held.lock().watches.values().find_map(|(state, _)| state.cache_by_id(id).cloned())
+        self.held.lock().watches.values().map(|watched| &watched.cache).find(|cache| cache.id == id).cloned()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -162,7 +181,7 @@ impl Demand {
         watches.is_empty() && links.is_empty() && kinds.is_empty()
     }
 
-    /// Stops what no primary has long depended on. One whose question is still on its way is woken.
+    /// Stops what no primary has long depended on. One whose question waits in the inbox is woken.
     pub fn sweep(&self, is_depended_on: impl Fn(CacheId) -> bool + Copy) {
         let (mut held, now) = (self.held.lock(), env::now());
         let (watches, links, kinds) = (

@@ -20,8 +20,11 @@ use evenkeel_core::{
     reflector::Mirror,
     write::{ChildScope, Preconditions, Propagation, child_scopes, children_finalizer, is_child, labelled_for},
 };
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream};
 use std::sync::Arc;
+
+/// How many places are emptied at once, of which some may be in clusters that are silent.
+const AT_ONCE: usize = 32;
 
 /// Which children of a place are deleted.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,18 +47,19 @@ pub(crate) async fn prune_all(run: Arc<RunState>) -> Result<usize> {
     let mut left = child_scopes(&primary, &run.mandate.kind, &run.home.manager, &[])?;
     let prunings = {
         let visits = run.visits.lock();
-        left.retain(|place| visits.whereabouts.has_left(place, &run.home.by_label));
+        left.retain(|place| visits.intentions.has_left(place, &run.home.by_label));
         let declared = run.mandate.owned.iter().map(|kind| (kind.clone(), run.home.clone(), None));
         let scopes = declared.chain(visits.owned.iter().cloned());
         let scopes = scopes.map(|(kind, client, venue)| (kind, Scope { client, run: Some(run.clone()), venue }));
-        let sure = scopes.filter(|(kind, scope)| !visits.whereabouts.is_unsure_of(scope.cluster_name(), kind));
+        let sure = scopes.filter(|(kind, scope)| !visits.intentions.is_unsure_of(scope.cluster_name(), kind));
         Vec::from_iter(sure.map(|(kind, scope)| Prune::<DynamicObject>::new(scope, run.clone()).kind(&kind)))
     };
     let pruned = join_all(prunings.into_iter().map(IntoFuture::into_future)).await;
     let emptied = empty_all(&run, &left, Taking::Unwanted).await;
     let done = those_done(&left, &emptied);
     if !done.is_empty() {
-        forget(&run, done).await?;
+        let wanted = run.visits.lock().intentions.places().to_vec();
+        forget(&run, done, wanted).await?;
     }
     let counts = pruned.into_iter().map(|keys| Ok(keys?.len()));
     counts.chain(emptied.into_iter().map(|emptied| Ok(emptied?.deleted))).sum()
@@ -69,7 +73,7 @@ pub(crate) async fn delete_children(run: &Arc<RunState>, primary: &Record) -> Re
     let done = those_done(&places, &emptied);
     let Some(error) = emptied.into_iter().find_map(Result::err) else { return Ok(()) };
     // So the annotation tells what is left, and a cluster that goes down later holds up nothing.
-    forget(run, done).await.and(Err(error))
+    forget(run, done, Vec::new()).await.and(Err(error))
 }
 
 fn those_done(places: &[ChildScope], emptied: &[Result<Emptied>]) -> Vec<ChildScope> {
@@ -77,11 +81,11 @@ fn those_done(places: &[ChildScope], emptied: &[Result<Emptied>]) -> Vec<ChildSc
     done.map(|(place, _)| place.clone()).collect()
 }
 
-async fn forget(run: &Arc<RunState>, places: Vec<ChildScope>) -> Result<()> {
+async fn forget(run: &Arc<RunState>, places: Vec<ChildScope>, wanted: Vec<ChildScope>) -> Result<()> {
     let (primary, run) = (Target::of_primary(run), run.clone());
     let forget = async move |primary: Target| {
         run.visits.lock().recorded.clear();
-        primary.writer().forget_child_scopes(&run.journal.primary_uid(), &places).await
+        primary.writer().forget_child_scopes(&run.journal.primary_uid(), &places, &wanted).await
     };
     detach(primary, forget).await
 }
@@ -94,18 +98,25 @@ async fn empty_all(run: &Arc<RunState>, places: &[ChildScope], taking: Taking) -
             children_finalizer(&run.home.manager)
         ))
     };
-    let emptied = join_all(places.iter().map(|place| empty(run, place, taking))).await;
+    let each: Vec<_> = places.iter().map(|place| empty(run, place, taking)).collect();
+    let emptied: Vec<_> = stream::iter(each).buffered(AT_ONCE).collect().await;
     emptied.into_iter().map(|emptied| emptied.map_err(explain)).collect()
 }
 
 async fn empty(run: &Arc<RunState>, place: &ChildScope, taking: Taking) -> Result<Emptied> {
+    // Whoever may edit the primary may have written it.
+    if !place.destination.is_home() && !run.mandate.owns_elsewhere {
+        let message = format!("the controller owns nothing {}; add `.owns_remotely()`", place.destination);
+        return Err(Error::new(ErrorKind::Undeclared, message));
+    }
     let (scope, uid) = (visit(run, &Remote::recorded(&place.destination)).await?, run.journal.primary_uid());
     let labels = if place.by_reference { Default::default() } else { labelled_for(Some(&uid))? };
     let mut emptied = Emptied { deleted: 0, is_done: true };
     // A namespace that is no longer served is no reason to delete anything.
+    let served = run.home.any_kind.as_ref().map_or(run.home.served.as_deref(), |any_kind| any_kind.watched.as_ref());
+    let (spares_the_wanted, is_at_home) = (taking == Taking::Unwanted, scope.venue.is_none());
     let is_unserved = |namespace: Option<&str>| {
-        let served = run.home.served.as_ref().filter(|_| taking == Taking::Unwanted && scope.venue.is_none());
-        served.zip(namespace).is_some_and(|(served, namespace)| !served.contains(namespace))
+        spares_the_wanted && is_at_home && served.zip(namespace).is_some_and(|(all, it)| !all.contains(it))
     };
     for list in place.lists() {
         if is_unserved(list.namespace()) {
@@ -114,11 +125,12 @@ async fn empty(run: &Arc<RunState>, place: &ChildScope, taking: Taking) -> Resul
         }
         let (kind, found) = scope.patiently(list_live(&scope, CacheSpec { labels: labels.clone(), ..list })).await?;
         for child in found.iter().filter(|child| !child.terminating) {
-            let is_wanted = taking == Taking::Unwanted;
-            if !is_child(child, &kind, &scope.client.manager, &uid)? || (is_wanted && run.journal.has_owned(child)) {
+            if !is_child(child, &kind, &scope.client.manager, &uid)?
+                || (spares_the_wanted && run.journal.has_owned(child))
+            {
                 continue;
             }
-            if is_unserved(child.key.namespace()) || (is_wanted && has_tried(run, &scope, &kind, &child.key)) {
+            if is_unserved(child.key.namespace()) || (spares_the_wanted && has_tried(run, &scope, &kind, &child.key)) {
                 emptied.is_done = false;
                 continue;
             }
@@ -130,7 +142,7 @@ async fn empty(run: &Arc<RunState>, place: &ChildScope, taking: Taking) -> Resul
 }
 
 fn has_tried(run: &RunState, scope: &Scope, kind: &Kind, key: &Key) -> bool {
-    run.journal.tried_to_own(&scope.address(kind, key))
+    run.journal.tried_to_own(&scope.address(kind, key)) || run.visits.lock().intentions.has_failed_to_own(kind, key)
 }
 
 /// At another version if the recorded one is no longer served. A kind that is proven gone has no objects.

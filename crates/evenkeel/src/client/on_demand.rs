@@ -2,7 +2,7 @@
 //!
 //! Such a call is given a scope whose client has the one cache that it needs, and then goes the way of any other.
 
-use super::{permission::Permission, run::RunState, scope::Scope};
+use super::{demand::Watched, permission::Permission, run::RunState, scope::Scope};
 use crate::{
     cluster::{discovery::discover, feed::Feed, watch::CheckedWatch},
     env,
@@ -41,13 +41,21 @@ pub(super) trait Watching: Send + Sized + 'static {
         }
         let need = self.need();
         Call::new(async move {
-            let (need, scope) = (need?, self.scope().clone());
-            let is_write = need.as_ref().is_some_and(|need| need.permission == Permission::Own);
-            if let Some(need) = need {
-                *self.scope() = scope.with_cache(&need).await.map_err(|error| scope.placed(error))?;
+            let scope = self.scope().clone();
+            let is_write = matches!(&need, Ok(Some(need)) if need.permission == Permission::Own);
+            let made = async {
+                if let Some(need) = need? {
+                    *self.scope() = scope.with_cache(&need).await.map_err(|error| scope.placed(error))?;
+                }
+                // A write is patient by itself.
+                if is_write { call(self).await } else { scope.patiently(call(self)).await }
+            };
+            let result = made.await;
+            // Any child there might have followed from what it would have read.
+            if let Some(run) = scope.run.as_ref().filter(|_| result.is_err() && !is_write) {
+                run.visits.lock().intentions.doubt_cluster(scope.cluster_name());
             }
-            // A write sees to that itself.
-            if is_write { call(self).await } else { scope.patiently(call(self)).await }
+            result
         })
     }
 }
@@ -107,12 +115,10 @@ impl Scope {
     /// For a write, which starts no watch, and takes its conditions from one that runs.
     pub(super) fn with_running_cache(self, kind: &Kind, namespace: Option<&str>) -> Self {
         let Some((run, watch)) = self.watch_on_demand(kind, &Permission::Patch) else { return self };
-        let Some(client) = run.mandate.demand.running_watch(&self.client.connection, &watch.spec) else { return self };
-        let cache = &client.caches[0].cache;
-        if cache.feeds(namespace).any(|feed| feed.read(Standing::of) != Standing::Ready) {
-            return self;
-        }
-        run.ask(Interest::in_state_of(cache.id));
+        let is_ready = |it: &Watched| it.cache.feeds(namespace).all(|feed| feed.read(Standing::of) == Standing::Ready);
+        let running = run.mandate.demand.running_watch(&self.client.connection, &watch.spec).filter(is_ready);
+        let Some(Watched { id, client, .. }) = running else { return self };
+        run.ask(Interest::in_state_of(id));
         Self { client, ..self }
     }
 
@@ -122,25 +128,25 @@ impl Scope {
         if self.venue.is_none() {
             run.depend_on_the_namespaces();
         }
-        let client = run.mandate.demand.watch(&self.client, watch);
-        let (cache, connection) = (&client.caches[0].cache, &client.connection);
+        let Watched { mut id, client, cache, .. } = run.mandate.demand.watch(&self.client, &watch);
+        let connection = &self.client.connection;
         let feeds = || cache.feeds(namespace.as_deref());
         let mut waited = Ok(());
         if feeds().any(|feed| feed.read(Standing::of) == Standing::Loading) {
             let loaded = Box::pin(until_loaded(feeds().collect(), connection.sync_timeout));
             waited = run.aside(connection.transport.unless_down(loaded)).await;
+            // No interest has kept it meanwhile.
+            id = run.mandate.demand.watch(&self.client, &watch).id;
         }
-        run.ask(Interest::in_state_of(cache.id));
+        run.ask(Interest::in_state_of(id));
         let Err(error) = waited.and_then(|()| feeds().try_for_each(|feed| feed.read(|it| check_ready(it, run)))) else {
             return Ok(Self { client, ..self.clone() });
         };
         if error.is(ErrorKind::UnknownKind) {
             run.mandate.demand.doubt_kind(connection.id, kind);
         }
-        let whereabouts = &mut run.visits.lock().whereabouts;
-        match permission {
-            Permission::Own => whereabouts.doubt_kind(self.cluster_name(), kind.group(), kind.name()),
-            _ => whereabouts.doubt_cluster(self.cluster_name()),
+        if *permission == Permission::Own {
+            run.visits.lock().intentions.doubt_kind(self.cluster_name(), kind.group(), kind.name());
         }
         Err(error)
     }
@@ -161,7 +167,7 @@ impl Scope {
             }
             ask().await.inspect(|kind| demand.found(connection, &api_version, kind)).inspect_err(|error| {
                 let group = split_api_version(&api_version).0;
-                run.visits.lock().whereabouts.doubt_kind(self.cluster_name(), group, &name);
+                run.visits.lock().intentions.doubt_kind(self.cluster_name(), group, &name);
                 if !error.is(ErrorKind::Invalid) {
                     demand.look_out_for(connection, &api_version, &name);
                 }

@@ -92,6 +92,16 @@ impl<K: Object> Own<K> {
         self
     }
 
+    fn target(&self) -> Result<(Kind, Key)> {
+        let kind = Kind::resolve::<K>(self.choices.kind.as_ref())?;
+        kind.locate(self.key.clone(), self.scope.namespace()).map(|key| (kind, key))
+    }
+
+    fn note_of_failure(&self) -> impl FnOnce() + Send + use<K> {
+        let (run, target) = (self.run.clone(), self.target());
+        move || target.into_iter().for_each(|(kind, key)| run.visits.lock().intentions.failed_to_own(&kind, &key))
+    }
+
     fn start(self) -> Result<Call<Arc<K>>> {
         let Self { scope, run, key, child, mut choices, adopt, create_only, recreate, .. } = self;
         if key.name().is_empty() && child.as_ref().is_ok_and(|(it, _)| it["metadata"]["generateName"].is_string()) {
@@ -111,7 +121,7 @@ impl<K: Object> Own<K> {
         if let Some(place) = &place {
             let visits = &mut *run.visits.lock();
             let is_declared = scope.venue.is_none() && run.mandate.grants.declares(kind, &Permission::Own);
-            if visits.whereabouts.tried(place) && !is_declared {
+            if visits.intentions.tried(place) && !is_declared {
                 visits.owned.push((kind.clone(), scope.client.clone(), scope.venue.clone()));
             }
         }
@@ -162,7 +172,7 @@ impl<K: Object> Own<K> {
 
 /// What the primary must record before it has such a child. `None` for one that the declarations alone lead to.
 fn place_of_child(scope: &Scope, run: &RunState, kind: &Kind, key: &Key) -> Result<Option<ChildScope>> {
-    let Mandate { controller, grants, records_children, .. } = &*run.mandate;
+    let Mandate { controller, grants, owns_elsewhere, .. } = &*run.mandate;
     if let Some(venue) = &scope.venue {
         let undeclared = || {
             let message =
@@ -171,7 +181,7 @@ fn place_of_child(scope: &Scope, run: &RunState, kind: &Kind, key: &Key) -> Resu
         };
         let watched = scope.client.cache_of(kind).map(|used| used.cache.spec.namespaces.as_deref().cloned());
         let place = ChildScope::new(kind, watched.unwrap_or_else(|| venue.namespaces.clone()), None);
-        return records_children.then(|| Some(place.at(venue.destination.clone()))).ok_or_else(undeclared);
+        return owns_elsewhere.then(|| Some(place.at(venue.destination.clone()))).ok_or_else(undeclared);
     }
     let any_kind = run.home.any_kind.as_ref().map(|any_kind| any_kind.allowed.clone());
     if can_refer(key, run.key()) {
@@ -187,11 +197,17 @@ fn place_of_child(scope: &Scope, run: &RunState, kind: &Kind, key: &Key) -> Resu
 
 /// Has the primary record the place, once in a run.
 async fn record_on_primary(run: Arc<RunState>, place: ChildScope) -> Result<()> {
-    if run.visits.lock().recorded.iter().any(|known| known.includes(&place)) {
+    let is_recorded =
+        |run: &RunState, place: &ChildScope| run.visits.lock().recorded.iter().any(|it| it.includes(place));
+    if is_recorded(&run, &place) {
         return Ok(());
     }
     let primary = Target::of_primary(&run);
     let record = async move |primary: Target| {
+        // Calls that began together all get here.
+        if is_recorded(&run, &place) {
+            return Ok(());
+        }
         let recorded = primary.writer().record_child_scope(&run.journal.primary_uid(), &place).await?;
         run.visits.lock().recorded = recorded;
         Ok(())
@@ -207,9 +223,8 @@ impl<K: Object> Watching for Own<K> {
     /// It also notes the attempt, so that pruning spares the child whatever becomes of the watch.
     fn need(&self) -> Result<Option<Need>> {
         let Self { scope, run, .. } = self;
-        let kind = Kind::resolve::<K>(self.choices.kind.as_ref())?;
         // The call itself names the fault.
-        let Ok(key) = kind.locate(self.key.clone(), scope.namespace()) else { return Ok(None) };
+        let Ok((kind, key)) = self.target() else { return Ok(None) };
         run.journal.try_to_own(scope.address(&kind, &key));
         Ok(Some(Need { namespace: key.namespace().map(Into::into), kind, permission: Permission::Own }))
     }
@@ -220,7 +235,12 @@ impl<K: Object> IntoFuture for Own<K> {
     type IntoFuture = Call<Arc<K>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.when_ready(|own| own.start().unwrap_or_else(|error| Call::ready(Err(error))))
+        let note_failure = self.run.mandate.owns_elsewhere.then(|| self.note_of_failure());
+        let call = self.when_ready(|own| own.start().unwrap_or_else(|error| Call::ready(Err(error))));
+        match note_failure {
+            Some(note) => Call::new(async { call.await.inspect_err(|_| note()) }),
+            None => call,
+        }
     }
 }
 

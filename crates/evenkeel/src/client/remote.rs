@@ -161,17 +161,26 @@ impl fmt::Debug for Remote {
 /// The scope of a run's calls there. It fails if the cluster is down, and the run is then woken when it is up.
 pub(crate) async fn visit(run: &Arc<RunState>, remote: &Remote) -> Result<Scope> {
     run.check_running()?;
-    let (mut venue, home) = (remote.check(run.key().namespace())?, Scope::of_run(run));
+    let venue = remote.check(run.key().namespace()).inspect_err(|_| run.visits.lock().intentions.doubt_all())?;
+    let cluster = venue.destination.cluster.clone();
+    enter(run, remote, venue).await.inspect_err(|_| run.visits.lock().intentions.doubt_cluster(cluster.as_ref()))
+}
+
+async fn enter(run: &Arc<RunState>, remote: &Remote, mut venue: Venue) -> Result<Scope> {
+    let home = Scope::of_run(run);
     if venue.destination.is_home() {
         return Ok(home);
     }
     let mut connection = run.home.connection.clone();
     if let Some(name) = &venue.destination.cluster {
+        let unreachable = |error: Error| error.during(format_args!("cannot reach the cluster {name}"));
+        if matches!(remote.source, Source::Config(_, None)) && !run.mandate.demand.knows(name) {
+            let fault =
+                "this process has not been given its configuration; open it with `cx.cluster(..)`, in a cleanup too";
+            return Err(unreachable(Error::config(fault)));
+        }
         let link = run.mandate.demand.link(&connection, name);
-        connection = connect(run, &link, remote).await.map_err(|error| {
-            run.visits.lock().whereabouts.doubt_cluster(Some(name));
-            error.during(format_args!("cannot reach the cluster {name}"))
-        })?;
+        connection = connect(run, &link, remote).await.map_err(unreachable)?;
         venue.link = Some(link);
     }
     if let Some(account) = venue.destination.account.as_ref().map(Reference::key) {
@@ -194,18 +203,14 @@ async fn connect(run: &Arc<RunState>, link: &RemoteLink, remote: &Remote) -> Res
             link.offer_secret(secret.as_deref().map(|secret| kubeconfig_in(secret, key))).await;
         }
         (_, Some(config)) => link.offer_config(config).await,
-        (_, None) if link.has_credentials() => {}
-        (_, None) => {
-            run.ask(Interest::in_state_of(link.id));
-            return Err(Error::config(
-                "this process has not been given its configuration; open it with `cx.cluster(..)`, in a cleanup too",
-            ));
-        }
+        (_, None) => {}
     }
     let connection = loop {
         if link.verdict().is_none() {
             run.aside(link.wait(RemoteLink::verdict)).await.ok();
         }
+        // No interest has kept it so far.
+        run.mandate.demand.link(&run.home.connection, &link.name);
         // After the wait, so that its end does not wake this very run.
         run.ask(Interest::in_state_of(link.id));
         if let Some(verdict) = link.verdict() {

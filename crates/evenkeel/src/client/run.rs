@@ -10,7 +10,10 @@ use crate::{
     env,
     model::{Address, Error, ErrorKind, Key, Kind, Result, RunId},
 };
-use evenkeel_core::journal::{Interest, Journal};
+use evenkeel_core::{
+    demand::WAIT_FOR_A_WORKER,
+    journal::{Interest, Journal},
+};
 use parking_lot::Mutex;
 use std::sync::{
     Arc,
@@ -29,8 +32,8 @@ pub(crate) struct Mandate {
     pub grants: Grants,
     /// The kinds that it has declared as its children's.
     pub owned: Vec<Kind>,
-    /// Its primaries may record where their children are.
-    pub records_children: bool,
+    /// It may have children of undeclared kinds, in other clusters or under other identities.
+    pub owns_elsewhere: bool,
     pub demand: Demand,
     /// Cancelled when the controller has stopped.
     pub stopped: CancellationToken,
@@ -102,7 +105,7 @@ impl RunState {
         let mut aside = Aside::begin(self);
         let result = wait.await;
         if let Some(worker) = aside.end() {
-            let _ = worker.await;
+            let _ = env::timeout(WAIT_FOR_A_WORKER, worker).await;
         }
         result
     }

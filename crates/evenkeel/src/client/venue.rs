@@ -5,7 +5,7 @@ use crate::{
     cluster::{Connection, remote::RemoteLink, watch::CheckedWatch},
     model::{ClusterName, Destination, HashMap, Kind},
 };
-use evenkeel_core::write::{ChildScope, Whereabouts};
+use evenkeel_core::write::{ChildScope, Intentions};
 use std::{collections::BTreeSet, sync::Arc};
 
 /// Another cluster, or another identity. Its server alone decides what may be done there.
@@ -22,7 +22,7 @@ pub(crate) struct Venue {
 pub(crate) struct Visits {
     /// For one run, a name means one cluster.
     pub connections: HashMap<ClusterName, Arc<Connection>>,
-    pub whereabouts: Whereabouts,
+    pub intentions: Intentions,
     /// The undeclared kinds that it has tried to own, each with its scope's client and venue.
     pub owned: Vec<(Kind, Arc<ClientState>, Option<Arc<Venue>>)>,
     /// The places that the primary is known to record.

@@ -15,7 +15,7 @@ use crate::{
     },
 };
 use evenkeel_core::{
-    reach::{Condition, LEAST_PAUSE, PROBE_TIMEOUT, Reach, Turn},
+    reach::{Condition, LEAST_PAUSE, PROBE_TIMEOUT, Reach, Shift},
     traffic::Sender,
 };
 use parking_lot::Mutex;
@@ -43,6 +43,10 @@ impl Links {
         link
     }
 
+    pub fn find(&self, name: &ClusterName) -> Option<Arc<RemoteLink>> {
+        self.0.lock().get(name)?.upgrade()
+    }
+
     /// Sorted by name.
     pub fn all(&self) -> Vec<Arc<RemoteLink>> {
         let mut links: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
@@ -65,12 +69,12 @@ pub(crate) struct RemoteLink {
 
 #[derive(Default)]
 struct State {
-    present: Option<Present>,
+    present: Option<Current>,
     reach: Reach,
     listeners: Vec<Weak<LinkListener>>,
 }
 
-struct Present {
+struct Current {
     connection: Arc<Connection>,
     config: kube::Config,
     /// Of what `config` was made from.
@@ -148,7 +152,7 @@ impl RemoteLink {
             }
             None => {
                 let connection = self.home.to_another_cluster(login);
-                let retired = state.present.replace(Present { connection, config, digest }).map(|it| it.connection);
+                let retired = state.present.replace(Current { connection, config, digest }).map(|it| it.connection);
                 state.reach = Reach::default();
                 Aftermath { news: retired.is_some().then_some("has a new server"), retired, retry: None }
             }
@@ -170,10 +174,10 @@ impl RemoteLink {
             let Some(present) = present else { return Aftermath::default() };
             let (news, retry, retired) = match reach.hear(probe) {
                 None => return Aftermath::default(),
-                Some(Turn::WentDown) => ("is down", None, None),
-                Some(Turn::CameUp) => ("is up", Some(Retry::Soon), None),
-                Some(Turn::CameUpUnproven) => ("is up", Some(Retry::WithAList), None),
-                Some(Turn::Rebuilt) => {
+                Some(Shift::WentDown) => ("is down", None, None),
+                Some(Shift::CameUp) => ("is up", Some(Retry::Soon), None),
+                Some(Shift::CameUpUnproven) => ("is up", Some(Retry::WithAList), None),
+                Some(Shift::Rebuilt) => {
                     let new = self.home.to_another_cluster(present.connection.transport.line.login());
                     ("has been rebuilt", None, Some(std::mem::replace(&mut present.connection, new)))
                 }
@@ -224,6 +228,10 @@ impl RemoteLink {
 
     pub fn has_credentials(&self) -> bool {
         self.state.lock().present.is_some()
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.state.lock().reach.is_withdrawn()
     }
 
     /// Whether the connection is still the one to use, whenever the cluster is up.

@@ -1,6 +1,6 @@
 use super::index::{AnyIndex, Index};
 use crate::model::{
-    CacheSpec, Error, Freshness, Kind, Labels, Object, Result, alternatives::Alternative, fields::Fields,
+    CacheSpec, Error, Freshness, Kind, Labels, Object, Result, alternative::Alternative, fields::Fields,
     kind::type_name, labels::is_dns_label,
 };
 use std::{collections::BTreeSet, fmt, marker::PhantomData};

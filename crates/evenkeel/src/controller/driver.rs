@@ -249,7 +249,10 @@ impl Driver {
             Message::State(Some(id), news) => self.scheduler.state_changed(id, &news, env::now()),
             Message::State(None, news) => self.scheduler.wake_all(&Cause::State(news), env::now()),
             Message::Rescoped(id) => self.scheduler.rescoped(id, env::now()),
-            Message::SteppedAside(key) => self.scheduler.step_aside(&key),
+            Message::SteppedAside(key) => {
+                self.returning.remove(&key);
+                self.scheduler.step_aside(&key);
+            }
             Message::CameBack(key, grant) if self.scheduler.come_back(&key) => {
                 self.returning.entry(key).or_default().push(grant);
             }

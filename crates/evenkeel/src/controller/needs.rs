@@ -8,7 +8,7 @@ use crate::{
         state::{AnyKind, Layout},
     },
     cluster::watch::CheckedWatch,
-    model::{CacheSpec, Kind, Result, alternatives::Alternative, fields::Fields},
+    model::{CacheSpec, Kind, Result, alternative::Alternative, fields::Fields},
 };
 use evenkeel_core::write::ChildScope;
 use std::{collections::BTreeSet, sync::Arc};

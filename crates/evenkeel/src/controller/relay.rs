@@ -16,8 +16,8 @@ pub(super) struct Relay {
     cache: CacheId,
     kind: Kind,
     inbox: Arc<Inbox>,
-    /// Only for a cache that a run has started.
-    standings: Option<Mutex<HashMap<FeedId, Standing>>>,
+    /// Only for a cache that a run has started, with the id of its state.
+    standings: Option<(CacheId, Mutex<HashMap<FeedId, Standing>>)>,
 }
 
 impl Relay {
@@ -32,12 +32,12 @@ impl Listener for Relay {
     }
 
     fn health_changed(&self, feed: FeedId, mirror: &Mirror) {
-        let Some(standings) = &self.standings else { return };
+        let Some((state, standings)) = &self.standings else { return };
         let standing = Standing::of(mirror);
         let before = standings.lock().insert(feed, standing);
         if before.is_some_and(|before| standing.is_news_after(before)) {
             let change = if standing == Standing::Ready { "works again" } else { "has failed" };
-            self.inbox.send(Message::State(Some(self.cache), format!("the watch `{}` {change}", mirror.spec).into()));
+            self.inbox.send(Message::State(Some(*state), format!("the watch `{}` {change}", mirror.spec).into()));
         }
     }
 
@@ -53,8 +53,8 @@ impl Listener for Relay {
 pub(super) struct ToDriver(pub Arc<Inbox>);
 
 impl Audience for ToDriver {
-    fn relay(&self, cache: &Cache) -> Arc<dyn Listener> {
-        Arc::new(Relay { standings: Some(Mutex::default()), ..Relay::new(cache, self.0.clone()) })
+    fn relay(&self, cache: &Cache, state: CacheId) -> Arc<dyn Listener> {
+        Arc::new(Relay { standings: Some((state, Mutex::default())), ..Relay::new(cache, self.0.clone()) })
     }
 
     fn state_changed(&self, id: CacheId, news: Arc<str>) {

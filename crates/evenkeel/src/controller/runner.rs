@@ -102,7 +102,7 @@ impl Runner {
             kind: kind.clone(),
             grants: Grants::new(needs.grants.clone(), needs.any_kind.is_some()),
             owned: owned.clone(),
-            records_children: needs.records_children(),
+            owns_elsewhere: needs.owns_elsewhere,
             demand: Demand::new(links),
             stopped,
         });
@@ -150,8 +150,10 @@ impl Runner {
         states.max().unwrap_or(HeldPrimaries::None)
     }
 
-    pub fn follow_namespaces(&self) {
-        self.primaries().inspect(|primaries| self.cleanups.lock().follow(self.name(), &primaries.spec));
+    /// While its namespaces change, no other controller's cleanup may take any for beyond its reach.
+    pub fn follow_namespaces(&self, is_changing: bool) {
+        let spec = self.primaries().map(|it| if is_changing { it.spec.in_any_namespace() } else { it.spec.clone() });
+        spec.inspect(|spec| self.cleanups.lock().follow(self.name(), spec));
     }
 
     pub(super) fn primary(&self, key: &Key) -> Option<Arc<Record>> {

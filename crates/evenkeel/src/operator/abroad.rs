@@ -90,8 +90,15 @@ impl Abroad {
     /// Never returns, unless the Secret cannot be watched at all.
     async fn keep_logged_in(&self, link: &RemoteLink) -> Result<()> {
         let ClusterName::Secret(secret, key) = &link.name else {
-            if let Some(config) = self.remote.given_config() {
+            let mut failures = 0;
+            while let Some(config) = self.remote.given_config() {
                 link.offer_config(config).await;
+                if !link.is_withdrawn() {
+                    break;
+                }
+                // Its plugin or its token file may work later.
+                env::sleep(PERSISTENT.delay(failures, &mut env::random())).await;
+                failures = failures.saturating_add(1);
             }
             return std::future::pending().await;
         };

@@ -106,7 +106,7 @@ impl Handle {
             check_namespace(&name)?;
             let serves_all =
                 || Error::misuse("the operator serves every namespace; give it `namespaces` or a selector");
-            process.namespaces.as_ref().ok_or_else(serves_all)?.name(name, is_wanted);
+            process.namespaces.as_ref().ok_or_else(serves_all)?.set_wanted(name, is_wanted);
             process.stop.run_until_cancelled(process.catch_up_with_namespaces()).await.ok_or_else(stopped)?
         })
     }

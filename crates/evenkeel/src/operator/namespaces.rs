@@ -88,7 +88,7 @@ impl Namespaces {
         Ok(Client(client))
     }
 
-    pub fn name(&self, namespace: String, is_wanted: bool) {
+    pub fn set_wanted(&self, namespace: String, is_wanted: bool) {
         let named = &mut self.state.lock().named;
         _ = if is_wanted { named.insert(namespace) } else { named.remove(&namespace) };
         self.changed.0.raise();
@@ -119,12 +119,11 @@ impl Namespaces {
             }
         }
         let served = if wanted == *before { before.clone() } else { Arc::new(wanted) };
-        self.move_clients(&served).await?;
+        self.move_clients(&served, controllers).await?;
         for (these, those, is_served) in [(&served, &before, true), (&before, &served, false)] {
             let emit = |name: &String| self.connection.telemetry().emit(Happening::Namespace { name, is_served });
             these.difference(those).for_each(emit);
         }
-        controllers.iter().for_each(|inspector| inspector.runner.follow_namespaces());
         let mut state = self.state.lock();
         (state.served, state.lingers) = (served, lingers);
         Ok(())
@@ -140,7 +139,7 @@ impl Namespaces {
         Ok(names)
     }
 
-    async fn move_clients(&self, served: &Arc<Names>) -> Result<()> {
+    async fn move_clients(&self, served: &Arc<Names>, controllers: &[Inspector]) -> Result<()> {
         let clients: Vec<_> = self.state.lock().clients.iter().filter_map(Weak::upgrade).collect();
         let mut moves = Vec::new();
         for client in clients {
@@ -150,7 +149,10 @@ impl Namespaces {
             }
         }
         let _ = env::timeout(SYNC_PATIENCE, join_all(moves.iter().map(|(_, next)| next.synced()))).await;
+        let moving = if moves.is_empty() { &[] } else { controllers };
+        moving.iter().for_each(|it| it.runner.follow_namespaces(true));
         moves.into_iter().for_each(|(client, next)| client.move_on_to(next));
+        moving.iter().for_each(|it| it.runner.follow_namespaces(false));
         Ok(())
     }
 

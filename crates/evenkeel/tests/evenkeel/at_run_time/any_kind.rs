@@ -117,7 +117,7 @@ fn a_watch_lasts_while_a_primary_depends_on_it_and_stops_soon_after() {
 }
 
 #[test]
-fn a_run_that_has_waited_goes_on_only_when_a_worker_is_free() {
+fn a_run_that_has_waited_waits_for_a_worker_but_not_for_ever() {
     simulate(async |cluster| {
         let stage = Stage::simulated().await;
         let mut puppet = Puppet::start(&stage, &["a", "b"], |it| it.uses(Access::any_kind()).workers(1)).await;
@@ -125,8 +125,11 @@ fn a_run_that_has_waited_goes_on_only_when_a_worker_is_free() {
         let read = tokio::spawn(first.get::<ServiceAccount>("robot").into_future());
         let second = puppet.next("b").await;
         slow.lift();
-        cluster.advance(MINUTE).await;
+        cluster.advance(Duration::from_millis(900)).await;
         assert!(!read.is_finished());
+        // That one may be waiting for this one's lock.
+        cluster.advance(Duration::from_millis(300)).await;
+        assert!(read.is_finished());
         second.done();
         assert!(read.await.unwrap().unwrap().is_none());
     });

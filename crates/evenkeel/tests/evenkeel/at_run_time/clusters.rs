@@ -128,15 +128,17 @@ async fn a_primary_whose_secret_has_gone_says_why_it_waits(stage: Stage) {
 async fn a_remote_child_is_no_stray_to_the_same_operator_beside_it(stage: Stage) {
     let _operator = stage.start_composer().await;
     stage.want("a", &[map("d").at("far")]).await;
-    // A true stray, which is looked at after the child.
+    // A true stray. By its second deletion, all that was there at the start has been looked at.
     let mut stray = (*stage.far.stored::<ConfigMap>("d").await.unwrap()).clone();
     let mark = stray.annotations()["evenkeel.dev/owner"].replace(r#","remote":true"#, "").replace("/d\"", "/z\"");
     stray.annotations_mut().insert("evenkeel.dev/owner".into(), mark);
     (stray.metadata.name, stray.metadata.uid, stray.metadata.resource_version) = (Some("z".into()), None, None);
-    stage.far.other.apply(stray).field_manager("test/composer").await.unwrap();
 
     let _beside = stage.far.start(operator_of(composer().uses(Access::<ConfigMap>::own().by_label()))).await;
-    stage.far.until_it_has("z", false).await;
+    for _ in 0..2 {
+        stage.far.other.apply(stray.clone()).field_manager("test/composer").await.unwrap();
+        stage.far.until_it_has("z", false).await;
+    }
     assert_eq!(stage.far.proxy.count(Match::delete(MAPS).name("d")), 0);
 }
 

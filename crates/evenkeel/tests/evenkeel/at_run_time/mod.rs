@@ -26,6 +26,7 @@ mod clusters;
 mod cycles;
 mod kubeconfigs;
 mod namespaces;
+mod orderings;
 mod outages;
 mod stage;
 mod storms;

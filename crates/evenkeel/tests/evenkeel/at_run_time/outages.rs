@@ -109,9 +109,11 @@ fn a_secret_that_names_a_new_server_is_a_new_cluster() {
     simulate(async |cluster| {
         let stage = Stage::simulated().await;
         let (_operator, new) = (stage.start_composer().await, stage.twin_in(start(Cluster::builder()).await).await);
+        let _anonymous = [&stage.far, &new].map(|rig| rig.proxy.respond(Match::get("namespaces"), Reply::status(403)));
         stage.want("a", &[map("d").at("far")]).await;
         stage.put_kubeconfig("far", &new.proxy.config()).await;
         new.until_it_has("d", true).await;
+        assert_eq!(stage.far.proxy.open(Match::watch(MAPS)), 0);
         let requests = stage.far.proxy.count(Match::any());
         cluster.advance(10 * MINUTE).await;
         assert_eq!((stage.far.proxy.count(Match::any()), stage.far.proxy.open(Match::watch(MAPS))), (requests, 0));

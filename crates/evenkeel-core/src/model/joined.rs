@@ -4,28 +4,8 @@
 //! another, and all that holds for a feed holds for the cache. Where alternatives overlap in another way, their feed asks
 //! the server for what they have in common, and drops what matches none of them.
 
-use super::{CacheSpec, Error, Key, Result, Selector, fields::Fields};
-use std::{collections::BTreeSet, fmt, sync::Arc};
-
-/// One way for an object to belong to a cache.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Alternative {
-    /// `None` is all.
-    pub namespaces: Option<Arc<BTreeSet<String>>>,
-    pub labels: Selector,
-    pub fields: Fields,
-}
-
-impl Alternative {
-    fn covers(&self, namespace: Option<&str>) -> bool {
-        self.namespaces.as_ref().is_none_or(|names| namespace.is_some_and(|namespace| names.contains(namespace)))
-    }
-
-    /// Whether it takes such an object, as far as the key and the labels can tell.
-    pub fn admits<'a>(&self, key: &Key, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.covers(key.namespace()) && self.fields.admit(key) && self.labels.matches(label)
-    }
-}
+use super::{CacheSpec, Error, Result, Selector, alternative::Alternative, fields::Fields};
+use std::{collections::BTreeSet, sync::Arc};
 
 impl CacheSpec {
     /// The same kind and shape, with the objects that match any of these.
@@ -101,21 +81,6 @@ impl CacheSpec {
             alternatives.clear();
         }
         Self { labels, fields, alternatives, ..self.in_namespace(namespace) }
-    }
-}
-
-impl fmt::Display for Alternative {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(namespaces) = &self.namespaces {
-            write!(f, " in {}", namespaces.iter().map(String::as_str).collect::<Vec<_>>().join(","))?;
-        }
-        if !self.labels.is_empty() {
-            write!(f, " with {}", self.labels)?;
-        }
-        if !self.fields.is_empty() {
-            write!(f, " where {}", self.fields)?;
-        }
-        Ok(())
     }
 }
 

@@ -67,6 +67,7 @@ async fn a_forged_record_leads_nowhere_that_the_controller_does_not_own(stage: S
     let composer = stage.start_composer().await;
     stage.want("a", &[map("d").at("far")]).await;
     composer.stop().await.unwrap();
+    stage.ask("a", &[]).await;
     let (name, requests) =
         (stage.stored::<Widget>("a").await.unwrap().finalizers()[0].clone(), stage.far.proxy.count(Match::any()));
     let _plain = stage.start(operator_of(Controller::new("composer", compose).reads::<Secret>())).await;

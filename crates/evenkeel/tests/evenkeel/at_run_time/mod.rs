@@ -25,6 +25,7 @@ mod any_kind;
 mod clusters;
 mod cycles;
 mod kubeconfigs;
+mod meetings;
 mod namespaces;
 mod outages;
 mod stage;

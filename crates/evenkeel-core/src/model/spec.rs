@@ -59,6 +59,12 @@ impl CacheSpec {
         self.namespaces.as_ref().zip(namespace).is_none_or(|(cached, namespace)| cached.contains(namespace))
     }
 
+    /// Whether it has every object in these namespaces. `None` is all.
+    pub fn shows_all_in(&self, namespaces: Option<&BTreeSet<String>>) -> bool {
+        let has_them = |cached: &Arc<BTreeSet<String>>| namespaces.is_some_and(|wanted| wanted.is_subset(cached));
+        !self.is_selective() && self.namespaces.as_ref().is_none_or(has_them)
+    }
+
     /// Whether an object can exist and yet read as absent.
     pub fn is_selective(&self) -> bool {
         !self.labels.is_empty() || !self.fields.is_empty() || !self.alternatives.is_empty()

@@ -183,7 +183,9 @@ impl<H: Host> Writer<'_, H> {
         let marks = may_be_marked.then(|| Marks::on(stored, self.kind, &self.options.manager)).transpose()?;
         let (marked, proven_uid) = marks.map(|marks| (marks.owner, marks.proven_uid)).unwrap_or_default();
         let reason = match (stored.controller(), marked.filter(|owner| owner.uid != child.owner_uid)) {
-            (Some(owner), _) if owner.uid == child.owner_uid && !child.by_label => return Ok(true),
+            (Some(owner), _) if owner.uid == child.owner_uid && can_refer(&self.key, &child.owner_key) => {
+                return Ok(true);
+            }
             (None, _) if proven_uid.is_some_and(|uid| uid == child.owner_uid) => return Ok(true),
             (Some(owner), _) if owner.is_a(&child.owner_kind) && owner.name == child.owner_key.name() => EARLIER.into(),
             (Some(owner), _) => format!("{} {} controls it; choose another name", owner.kind, owner.name),

@@ -38,11 +38,13 @@ pub(crate) trait Audience: Send + Sync {
 pub(crate) struct Demand {
     /// It is set by the driver.
     pub audience: OnceLock<Arc<dyn Audience>>,
-    links: Arc<Links>,
+    pub links: Arc<Links>,
     held: Mutex<Held>,
 }
 
-type WatchKey = (ClusterId, Option<Key>, CacheSpec);
+/// With an account, and the ids of the indexes.
+type WatchKey = (ClusterId, Option<Key>, CacheSpec, Vec<u64>, IsOptional);
+type IsOptional = bool;
 /// With an API version and a kind's name.
 type KindKey = (ClusterId, String, String);
 /// A watch that runs have started.
@@ -66,6 +68,8 @@ struct Held {
 struct Sought {
     id: CacheId,
     found: Option<(Kind, Instant)>,
+    /// How often it has been found missing. Discovery may have a kind whose requests fail, which must not spin.
+    misses: u32,
     /// Cancelled when the looks have found the kind.
     looking: Option<(CancellationToken, DropGuard)>,
 }
@@ -77,7 +81,7 @@ impl Demand {
 
     /// The watch for a reader like this one, started if it does not run.
     pub fn watch(&self, reader: &ClientState, watch: &CheckedWatch) -> Watched {
-        let key = watch_key(&reader.connection, &watch.spec);
+        let key = watch_key(&reader.connection, watch);
         self.held.lock().watches.take_up(key, env::now(), || self.start_watch(reader, watch)).clone()
     }
 
@@ -97,8 +101,8 @@ impl Demand {
         (id, Watched { id, client, cache, _relay: relay })
     }
 
-    pub fn running_watch(&self, connection: &Connection, spec: &CacheSpec) -> Option<Watched> {
-        self.held.lock().watches.find(&watch_key(connection, spec), env::now()).cloned()
+    pub fn running_watch(&self, connection: &Connection, watch: &CheckedWatch) -> Option<Watched> {
+        self.held.lock().watches.find(&watch_key(connection, watch), env::now()).cloned()
     }
 
     /// Whether this process has a link of that name with credentials.
@@ -141,11 +145,13 @@ impl Demand {
             if sought.looking.as_ref().is_some_and(|(ended, _)| !ended.is_cancelled()) {
                 return;
             }
+            let first = sought.misses;
+            sought.misses = first.saturating_add(1);
             let (ended, tell) = (CancellationToken::new(), self.teller(sought.id));
             sought.looking = Some((ended.clone(), ended.clone().drop_guard()));
             let (cluster, api_version, name) = (connection.clone(), api_version.to_owned(), name.to_owned());
             connection.background.spawn(ended.clone(), async move {
-                for earlier in 0..u32::MAX {
+                for earlier in first..=u32::MAX {
                     env::sleep(LOOKS.delay(earlier, &mut env::random())).await;
                     if let Ok(kind) = discover(&cluster.transport, &api_version, &name).await {
                         nudge_watches_of(&cluster, &kind);
@@ -157,16 +163,10 @@ impl Demand {
         });
     }
 
-    /// The server no longer serves it as it was discovered.
-    pub fn doubt_kind(&self, cluster: ClusterId, kind: &Kind) {
-        let key = (cluster, kind.api_version().into(), kind.name().into());
-        self.held.lock().kinds.find(&key, env::now()).into_iter().for_each(|sought| sought.found = None);
-    }
-
     fn with_sought<R>(&self, cluster: ClusterId, version: &str, name: &str, visit: impl FnOnce(&mut Sought) -> R) -> R {
         let start = || {
             let id = CacheId(env::next_id());
-            (id, Sought { id, found: None, looking: None })
+            (id, Sought { id, found: None, misses: 0, looking: None })
         };
         visit(self.held.lock().kinds.take_up((cluster, version.into(), name.into()), env::now(), start))
     }
@@ -199,8 +199,9 @@ impl Demand {
     }
 }
 
-fn watch_key(connection: &Connection, spec: &CacheSpec) -> WatchKey {
-    (connection.id, connection.account.clone(), spec.clone())
+fn watch_key(connection: &Connection, watch: &CheckedWatch) -> WatchKey {
+    let indexes = watch.indexes.iter().map(|index| index.id).collect();
+    (connection.id, connection.account.clone(), watch.spec.clone(), indexes, watch.optional)
 }
 
 /// Those that failed while it was missing would otherwise sit out their backoff.

@@ -51,10 +51,12 @@ impl RemoteContext {
         self.scope().discover(api_version, kind)
     }
 
-    /// A client there that outlives the run, for background work. It has no caches.
+    /// A client there that outlives the run, for background work. It has no caches. It has the credentials that a run
+    /// has last read, and fails for good once the cluster has been replaced.
     pub fn client(&self) -> Client {
         let bare = self.scope.client.in_cluster(&self.scope.client.connection);
-        Client(Lineage::fixed(bare, Layout::default()))
+        let link = self.scope.venue.as_ref().and_then(|venue| venue.link.clone());
+        Client(Lineage::fixed(bare.keeping(link), Layout::default()))
     }
 
     fn scope(&self) -> Scope {

@@ -13,7 +13,10 @@ use super::{
 };
 use crate::{
     cluster::{discovery, server},
-    model::{CacheSpec, Error, ErrorKind, Freshness, Key, Kind, Result, upstream::kube::core::DynamicObject},
+    model::{
+        CacheSpec, ClusterName, Error, ErrorKind, Freshness, Key, Kind, Result,
+        upstream::{api::core::v1::Secret, kube::core::DynamicObject},
+    },
 };
 use evenkeel_core::{
     object::Record,
@@ -44,7 +47,8 @@ struct Emptied {
 pub(crate) async fn prune_all(run: Arc<RunState>) -> Result<usize> {
     run.check_running()?;
     let primary = run.journal.last_met(&run.journal.primary).ok_or_else(|| Error::misuse("a run has a primary"))?;
-    let mut left = child_scopes(&primary, &run.mandate.kind, &run.home.manager, &[])?;
+    let recorded = child_scopes(&primary, &run.mandate.kind, &run.home.manager, &[])?;
+    let mut left = recorded.clone();
     let prunings = {
         let visits = run.visits.lock();
         left.retain(|place| visits.intentions.has_left(place, &run.home.by_label));
@@ -54,9 +58,15 @@ pub(crate) async fn prune_all(run: Arc<RunState>) -> Result<usize> {
         let sure = scopes.filter(|(kind, scope)| !visits.intentions.is_unsure_of(scope.cluster_name(), kind));
         Vec::from_iter(sure.map(|(kind, scope)| Prune::<DynamicObject>::new(scope, run.clone()).kind(&kind)))
     };
+    // Those elsewhere come first, since a Secret or an account that leads to them may be a child at home.
+    let (at_home, elsewhere): (Vec<_>, Vec<_>) = left.into_iter().partition(|place| place.destination.is_home());
+    let mut emptied = empty_all(&run, &elsewhere, Taking::Unwanted).await;
+    let mut done = those_done(&elsewhere, &emptied);
+    recorded.iter().filter(|place| !done.contains(place)).for_each(|place| spare_secret_of(&run, place));
     let pruned = join_all(prunings.into_iter().map(IntoFuture::into_future)).await;
-    let emptied = empty_all(&run, &left, Taking::Unwanted).await;
-    let done = those_done(&left, &emptied);
+    let emptied_at_home = empty_all(&run, &at_home, Taking::Unwanted).await;
+    done.extend(those_done(&at_home, &emptied_at_home));
+    emptied.extend(emptied_at_home);
     if !done.is_empty() {
         let wanted = run.visits.lock().intentions.places().to_vec();
         forget(&run, done, wanted).await?;
@@ -69,11 +79,22 @@ pub(crate) async fn prune_all(run: Arc<RunState>) -> Result<usize> {
 pub(crate) async fn delete_children(run: &Arc<RunState>, primary: &Record) -> Result<()> {
     let mut places = child_scopes(primary, &run.mandate.kind, &run.home.manager, &run.home.by_label)?;
     places.retain(|place| !place.by_reference);
-    let emptied = empty_all(run, &places, Taking::All).await;
-    let done = those_done(&places, &emptied);
-    let Some(error) = emptied.into_iter().find_map(Result::err) else { return Ok(()) };
-    // So the annotation tells what is left, and a cluster that goes down later holds up nothing.
-    forget(run, done, Vec::new()).await.and(Err(error))
+    let (at_home, elsewhere): (Vec<_>, Vec<_>) = places.into_iter().partition(|place| place.destination.is_home());
+    for places in [elsewhere, at_home] {
+        let emptied = empty_all(run, &places, Taking::All).await;
+        let done = those_done(&places, &emptied);
+        if let Some(error) = emptied.into_iter().find_map(Result::err) {
+            // So the annotation tells what is left, and a cluster that goes down later holds up nothing.
+            return forget(run, done, Vec::new()).await.and(Err(error));
+        }
+    }
+    Ok(())
+}
+
+fn spare_secret_of(run: &Arc<RunState>, place: &ChildScope) {
+    if let Some(ClusterName::Secret(secret, _)) = &place.destination.cluster {
+        run.journal.try_to_own(Scope::of_run(run).address(&Kind::of::<Secret>(), &secret.key()));
+    }
 }
 
 fn those_done(places: &[ChildScope], emptied: &[Result<Emptied>]) -> Vec<ChildScope> {

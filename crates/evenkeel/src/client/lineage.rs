@@ -6,6 +6,7 @@
 use super::state::{ClientState, Layout};
 use crate::{
     cluster::{Cache, Listener, feed::Feed},
+    env::Signal,
     model::{CacheId, FeedId, HashSet, Result},
 };
 use evenkeel_core::{object::Record, reflector::Mirror, store::Step};
@@ -32,6 +33,7 @@ enum Course {
 struct Present {
     state: Arc<ClientState>,
     listeners: Vec<(CacheId, Weak<dyn Listener>)>,
+    moved: Signal,
 }
 
 impl Lineage {
@@ -41,7 +43,8 @@ impl Lineage {
 
     pub fn following(bare: ClientState, lay_out: LayOut, served: &Arc<BTreeSet<String>>) -> Result<Arc<Self>> {
         let state = Arc::new(bare.laid_out(lay_out(served)?).serving(served));
-        let course = Course::Following(lay_out, Mutex::new(Present { state, listeners: Vec::new() }));
+        let course =
+            Course::Following(lay_out, Mutex::new(Present { state, listeners: Vec::new(), moved: Signal::default() }));
         Ok(Arc::new(Self { bare: Arc::new(bare), course }))
     }
 
@@ -50,6 +53,20 @@ impl Lineage {
         match &self.course {
             Course::Fixed(state) => state.clone(),
             Course::Following(_, present) => present.lock().state.clone(),
+        }
+    }
+
+    /// As [`ClientState::synced`], of whichever state is the present one.
+    pub async fn synced(&self) -> Result<()> {
+        let Course::Following(_, present) = &self.course else { return self.present().synced().await };
+        let mut moves = present.lock().moved.hearer();
+        loop {
+            let state = self.present();
+            tokio::select! {
+                biased;
+                result = state.synced() => return result,
+                () = moves.raised() => {}
+            }
         }
     }
 
@@ -62,7 +79,7 @@ impl Lineage {
         match &self.course {
             Course::Fixed(state) => attach(state),
             Course::Following(_, present) => {
-                let Present { state, listeners } = &mut *present.lock();
+                let Present { state, listeners, .. } = &mut *present.lock();
                 listeners.retain(|(_, listener)| listener.strong_count() > 0);
                 listeners.push((id, listener.clone()));
                 attach(state);
@@ -91,6 +108,7 @@ impl Lineage {
             }
         }
         let old = std::mem::replace(&mut present.state, Arc::new(next));
+        present.moved.raise();
         drop(present);
         drop(old);
     }

@@ -43,6 +43,7 @@ pub(super) trait Watching: Send + Sized + 'static {
         Call::new(async move {
             let scope = self.scope().clone();
             let is_write = matches!(&need, Ok(Some(need)) if need.permission == Permission::Own);
+            let kind = need.as_ref().ok().and_then(|need| Some(need.as_ref()?.kind.clone()));
             let made = async {
                 if let Some(need) = need? {
                     *self.scope() = scope.with_cache(&need).await.map_err(|error| scope.placed(error))?;
@@ -51,9 +52,14 @@ pub(super) trait Watching: Send + Sized + 'static {
                 if is_write { call(self).await } else { scope.patiently(call(self)).await }
             };
             let result = made.await;
-            // Any child there might have followed from what it would have read.
-            if let Some(run) = scope.run.as_ref().filter(|_| result.is_err() && !is_write) {
-                run.visits.lock().intentions.doubt_cluster(scope.cluster_name());
+            if let (Some(run), Err(error)) = (&scope.run, &result) {
+                if let Some(kind) = kind.filter(|_| error.is(ErrorKind::UnknownKind)) {
+                    scope.wake_when_it_comes(run, kind.api_version(), kind.name());
+                }
+                // Any child there might have followed from what it would have read.
+                if !is_write {
+                    run.visits.lock().intentions.doubt_cluster(scope.cluster_name());
+                }
             }
             result
         })
@@ -98,14 +104,30 @@ impl Scope {
         result.map_err(|error| self.placed(error))
     }
 
-    /// The watch that would serve this use of the kind, unless declarations decide.
-    fn watch_on_demand(&self, kind: &Kind, needed: &Permission) -> Option<(&Arc<RunState>, CheckedWatch)> {
-        let run = self.run.as_ref().filter(|_| !self.is_declared() && self.client.cache_of(kind).is_none())?;
-        let is_read = matches!(needed, Permission::Get | Permission::List);
+    /// The watch that would serve this use of the kind, unless the scope's own cache does, or a live read is declared.
+    fn watch_on_demand(&self, Need { kind, namespace, permission }: &Need) -> Option<(&Arc<RunState>, CheckedWatch)> {
+        let run = self.run.as_ref().filter(|_| !self.is_declared())?;
+        let cached = self.client.cache_of(kind).map(|used| &used.cache.spec);
         let (namespaces, given) = match &self.venue {
-            Some(venue) => (&venue.namespaces, venue.watches.iter().find(|it| it.spec.kind.same_endpoint(kind))),
-            None if is_read && run.mandate.grants.declares(kind, needed) => return None,
-            None => (&run.home.any_kind.as_ref()?.watched, None),
+            Some(_) if cached.is_some() => return None,
+            Some(venue) => (venue.namespaces.clone(), venue.watches.iter().find(|it| it.spec.kind.same_endpoint(kind))),
+            None if !Arc::ptr_eq(&self.client, &run.home) => return None,
+            None => {
+                let watched = &run.home.any_kind.as_ref()?.watched;
+                let is_read = matches!(permission, Permission::Get | Permission::List);
+                let is_declared = run.mandate.grants.declares(kind, permission);
+                let will_do = |spec: &CacheSpec| {
+                    (is_declared && spec.covers(namespace.as_deref())) || spec.shows_all_in(watched.as_ref())
+                };
+                if cached.map_or(is_read && is_declared, will_do) {
+                    return None;
+                }
+                // The primary's own namespace has a watch apart, which no change of the others concerns.
+                let is_own = |name: &&String| {
+                    Some(name.as_str()) == self.namespace() && watched.as_ref().is_some_and(|all| all.contains(*name))
+                };
+                (namespace.as_ref().filter(is_own).map(|own| [own.clone()].into()).or_else(|| watched.clone()), None)
+            }
         };
         let mut watch = given.cloned().unwrap_or_else(|| CheckedWatch::implied(CacheSpec::everything(kind.clone())));
         watch.spec = watch.spec.by_default_in(namespaces.as_ref().filter(|_| kind.is_namespaced())).ok()?;
@@ -114,41 +136,50 @@ impl Scope {
 
     /// For a write, which starts no watch, and takes its conditions from one that runs.
     pub(super) fn with_running_cache(self, kind: &Kind, namespace: Option<&str>) -> Self {
-        let Some((run, watch)) = self.watch_on_demand(kind, &Permission::Patch) else { return self };
+        if self.is_declared() {
+            return self;
+        }
         let is_ready = |it: &Watched| it.cache.feeds(namespace).all(|feed| feed.read(Standing::of) == Standing::Ready);
-        let running = run.mandate.demand.running_watch(&self.client.connection, &watch.spec).filter(is_ready);
-        let Some(Watched { id, client, .. }) = running else { return self };
-        run.ask(Interest::in_state_of(id));
-        Self { client, ..self }
+        let running = [namespace, None].into_iter().find_map(|namespace| {
+            let need = Need { kind: kind.clone(), namespace: namespace.map(Into::into), permission: Permission::Patch };
+            let (run, watch) = self.watch_on_demand(&need)?;
+            let watched = run.mandate.demand.running_watch(&self.client.connection, &watch).filter(is_ready)?;
+            run.ask(Interest::in_state_of(watched.id));
+            Some(watched.client)
+        });
+        Self { client: running.unwrap_or(self.client), ..self }
     }
 
-    async fn with_cache(&self, Need { kind, namespace, permission }: &Need) -> Result<Self> {
-        let Some((run, watch)) = self.watch_on_demand(kind, permission) else { return Ok(self.clone()) };
+    async fn with_cache(&self, need: &Need) -> Result<Self> {
+        let Some((run, watch)) = self.watch_on_demand(need) else { return Ok(self.clone()) };
+        let (kind, namespace) = (&need.kind, need.namespace.as_deref());
         run.check_running()?;
-        if self.venue.is_none() {
+        if self.venue.is_none() && kind.is_namespaced() && namespace.is_none_or(|it| Some(it) != self.namespace()) {
             run.depend_on_the_namespaces();
         }
         let Watched { mut id, client, cache, .. } = run.mandate.demand.watch(&self.client, &watch);
         let connection = &self.client.connection;
-        let feeds = || cache.feeds(namespace.as_deref());
         let mut waited = Ok(());
-        if feeds().any(|feed| feed.read(Standing::of) == Standing::Loading) {
-            let loaded = Box::pin(until_loaded(feeds().collect(), connection.sync_timeout));
+        if cache.feeds(namespace).any(|feed| feed.read(Standing::of) == Standing::Loading) {
+            let loaded = Box::pin(until_loaded(cache.feeds(namespace).collect(), connection.sync_timeout));
             waited = run.aside(connection.transport.unless_down(loaded)).await;
             // No interest has kept it meanwhile.
             id = run.mandate.demand.watch(&self.client, &watch).id;
         }
         run.ask(Interest::in_state_of(id));
-        let Err(error) = waited.and_then(|()| feeds().try_for_each(|feed| feed.read(|it| check_ready(it, run)))) else {
-            return Ok(Self { client, ..self.clone() });
-        };
-        if error.is(ErrorKind::UnknownKind) {
-            run.mandate.demand.doubt_kind(connection.id, kind);
-        }
-        if *permission == Permission::Own {
+        let check =
+            |feed: &Feed| feed.read(|it| if watch.optional && it.is_gone() { Ok(()) } else { check_ready(it, run) });
+        let ready = waited.and_then(|()| cache.feeds(namespace).try_for_each(check));
+        if ready.is_err() && need.permission == Permission::Own {
             run.visits.lock().intentions.doubt_kind(self.cluster_name(), kind.group(), kind.name());
         }
-        Err(error)
+        ready.map(|()| Self { client, ..self.clone() })
+    }
+
+    fn wake_when_it_comes(&self, run: &RunState, api_version: &str, name: &str) {
+        let (demand, connection) = (&run.mandate.demand, &self.client.connection);
+        run.ask(Interest::in_state_of(demand.known_kind(connection.id, api_version, name).0));
+        demand.look_out_for(connection, api_version, name);
     }
 
     /// A run that finds the kind missing is woken when it comes.
@@ -169,7 +200,7 @@ impl Scope {
                 let group = split_api_version(&api_version).0;
                 run.visits.lock().intentions.doubt_kind(self.cluster_name(), group, &name);
                 if !error.is(ErrorKind::Invalid) {
-                    demand.look_out_for(connection, &api_version, &name);
+                    self.wake_when_it_comes(run, &api_version, &name);
                 }
             })
         })

@@ -120,9 +120,11 @@ impl<K: Object> Own<K> {
         let place = place_of_child(scope, &run, kind, key)?;
         if let Some(place) = &place {
             let visits = &mut *run.visits.lock();
-            let is_declared = scope.venue.is_none() && run.mandate.grants.declares(kind, &Permission::Own);
+            let is_declared = scope.venue.is_none() && is_declared_child(&run, kind, key);
             if visits.intentions.tried(place) && !is_declared {
-                visits.owned.push((kind.clone(), scope.client.clone(), scope.venue.clone()));
+                // At home, the watch of one namespace may not show them all.
+                let client = if scope.venue.is_some() { &scope.client } else { &run.home };
+                visits.owned.push((kind.clone(), client.clone(), scope.venue.clone()));
             }
         }
         let (child, quantities) = child?;
@@ -170,9 +172,15 @@ impl<K: Object> Own<K> {
     }
 }
 
+/// Whether a declared cache shows it, so that `prune_all` finds it there.
+fn is_declared_child(run: &RunState, kind: &Kind, key: &Key) -> bool {
+    run.mandate.grants.declares(kind, &Permission::Own)
+        && run.home.cache_of(kind).is_some_and(|used| used.cache.spec.covers(key.namespace()))
+}
+
 /// What the primary must record before it has such a child. `None` for one that the declarations alone lead to.
 fn place_of_child(scope: &Scope, run: &RunState, kind: &Kind, key: &Key) -> Result<Option<ChildScope>> {
-    let Mandate { controller, grants, owns_elsewhere, .. } = &*run.mandate;
+    let Mandate { controller, owns_elsewhere, .. } = &*run.mandate;
     if let Some(venue) = &scope.venue {
         let undeclared = || {
             let message =
@@ -186,7 +194,7 @@ fn place_of_child(scope: &Scope, run: &RunState, kind: &Kind, key: &Key) -> Resu
     let any_kind = run.home.any_kind.as_ref().map(|any_kind| any_kind.allowed.clone());
     if can_refer(key, run.key()) {
         let own_namespace = || run.key().namespace().map(|name| [name.into()].into());
-        let undeclared = any_kind.filter(|_| !grants.declares(kind, &Permission::Own));
+        let undeclared = any_kind.filter(|_| !is_declared_child(run, kind, key));
         return Ok(
             undeclared.map(|allowed| ChildScope::new(kind, own_namespace().or(allowed), None).held_by_reference())
         );

@@ -20,7 +20,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 /// A cluster to work in, and an identity there, for [`Context::cluster`](crate::Context::cluster) and
 /// [`Handle::add_in`](crate::Handle::add_in). A fault in it is reported by the call that uses it.
 ///
-/// All who name one Secret and key, or one configuration, share a connection. New credentials for the same server are
+/// All who give one Secret and key, or one name, share a connection. New credentials for the same server are
 /// taken up with no relist. Another server, or a cluster that has been rebuilt at the same address, is a new cluster.
 #[derive(Clone)]
 #[must_use]
@@ -199,7 +199,15 @@ async fn connect(run: &Arc<RunState>, link: &RemoteLink, remote: &Remote) -> Res
     }
     match (&link.name, remote.given_config()) {
         (ClusterName::Secret(secret, key), _) => {
-            let secret = Get::<Secret>::new(Scope::of_run(run), secret.key()).await?;
+            let (name, cache) = (secret.key(), run.home.cache_of(&Kind::of::<Secret>()));
+            let secret = Get::<Secret>::new(Scope::of_run(run), name.clone()).await?;
+            // Another controller may see it, and be using the link.
+            if let Some(used) = cache.filter(|used| secret.is_none() && used.cache.spec.is_selective()) {
+                let spec = &used.cache.spec;
+                return Err(Error::config(format!(
+                    "the cache `{spec}` has no Secret {name}; make it, or make it match"
+                )));
+            }
             link.offer_secret(secret.as_deref().map(|secret| kubeconfig_in(secret, key))).await;
         }
         (_, Some(config)) => link.offer_config(config).await,
@@ -217,6 +225,9 @@ async fn connect(run: &Arc<RunState>, link: &RemoteLink, remote: &Remote) -> Res
             break verdict?;
         }
     };
+    if remote.given_config().is_some_and(|config| !link.is_for(connection.id, config)) {
+        return Err(Error::config("another server has been given this name meanwhile; give each its own"));
+    }
     Ok(run.visits.lock().connections.entry(link.name.clone()).or_insert(connection).clone())
 }
 

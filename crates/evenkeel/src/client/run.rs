@@ -13,6 +13,8 @@ use crate::{
 use evenkeel_core::{
     demand::WAIT_FOR_A_WORKER,
     journal::{Interest, Journal},
+    object::Record,
+    write::children_finalizer,
 };
 use parking_lot::Mutex;
 use std::sync::{
@@ -91,6 +93,13 @@ impl RunState {
     /// Must come before the read, so that no change falls between the two.
     pub fn ask(&self, interest: Interest) {
         (self.ask)(interest);
+    }
+
+    /// The primary gets the finalizer before the first is made.
+    pub fn has_children_by_label(&self) -> bool {
+        let is_held =
+            |primary: Arc<Record>| primary.has_finalizer(&self.mandate.kind, &children_finalizer(&self.home.manager));
+        self.journal.last_met(&self.journal.primary).is_some_and(is_held)
     }
 
     /// Has the run woken when the operator's namespaces change.

@@ -97,7 +97,7 @@ impl Scope {
     pub fn owns_by_label(&self, kind: &Kind) -> bool {
         self.run.as_ref().is_some_and(|run| {
             self.venue.is_some()
-                || (run.home.any_kind.is_some() && run.mandate.kind.is_namespaced())
+                || (run.home.any_kind.is_some() && run.has_children_by_label())
                 || run.home.by_label.iter().any(|place| place.kind().same_endpoint(kind))
         })
     }

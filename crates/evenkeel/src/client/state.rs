@@ -1,7 +1,7 @@
 //! What one client or controller reads from, and writes as.
 
 use crate::{
-    cluster::{Cache, Connection, feed::Feed, watch::CheckedWatch},
+    cluster::{Cache, Connection, feed::Feed, remote::RemoteLink, watch::CheckedWatch},
     env,
     model::{CacheId, Error, Key, Kind, Result, upstream::kube},
     wire::kube_client::kube_client,
@@ -28,6 +28,10 @@ pub(crate) struct ClientState {
     pub live_until_synced: bool,
     pub fence: Option<Arc<Fence>>,
     kube: OnceLock<kube::Client>,
+    /// Only its probes can end an outage of the connection.
+    _link: Option<Arc<RemoteLink>>,
+    /// Those of `served` that it cannot start without.
+    required: Arc<BTreeSet<String>>,
     /// Caches that it does not read, and keeps running for others who come and go.
     lent: Mutex<Vec<Arc<Cache>>>,
 }
@@ -74,9 +78,22 @@ impl CacheUse {
 impl ClientState {
     /// It has no caches.
     pub fn new(connection: &Arc<Connection>, manager: String) -> Self {
-        let (caches, by_label, any_kind, served, fence, kube, lent) = Default::default();
+        let (caches, by_label, any_kind, served, fence, kube, lent, _link, required) = Default::default();
         let connection = connection.clone();
-        Self { connection, manager, caches, by_label, any_kind, served, live_until_synced: false, fence, kube, lent }
+        Self {
+            connection,
+            manager,
+            caches,
+            by_label,
+            any_kind,
+            served,
+            live_until_synced: false,
+            fence,
+            kube,
+            lent,
+            _link,
+            required,
+        }
     }
 
     /// The same writer there, with no caches.
@@ -95,10 +112,26 @@ impl ClientState {
         };
         let (caches, live_until_synced) = (watches.into_iter().map(take_up).collect(), self.live_until_synced);
         Self { caches, by_label, any_kind, live_until_synced, ..self.in_cluster(&self.connection) }
+            .requiring(&self.required)
     }
 
     pub fn serving(self, namespaces: &Arc<BTreeSet<String>>) -> Self {
         Self { served: Some(namespaces.clone()), ..self }
+    }
+
+    pub fn keeping(self, link: Option<Arc<RemoteLink>>) -> Self {
+        Self { _link: link, ..self }
+    }
+
+    pub fn requiring(self, namespaces: &Arc<BTreeSet<String>>) -> Self {
+        Self { required: namespaces.clone(), ..self }
+    }
+
+    /// A namespace that has come by a selector or from code holds up no other. Reads that need it fail.
+    pub fn does_without(&self, mirror: &Mirror) -> bool {
+        let is_spare =
+            |name| self.served.as_ref().is_some_and(|all| all.contains(name)) && !self.required.contains(name);
+        !mirror.health.has_listed && mirror.health.error.is_some() && mirror.spec.namespace().is_some_and(is_spare)
     }
 
     pub fn behind(self, fence: Option<Arc<Fence>>) -> Self {
@@ -156,8 +189,9 @@ impl ClientState {
         let deadline = env::now() + self.connection.sync_timeout;
         for used in &self.caches {
             for (feed, relist) in used.cache.feeds(None).zip(&used.relists) {
-                let is_settled = |Mirror { health, .. }: &Mirror| {
+                let is_settled = |mirror @ Mirror { health, .. }: &Mirror| {
                     (health.established && health.relists.met >= *relist)
+                        || self.does_without(mirror)
                         || (used.watch.optional && health.error.is_some())
                 };
                 self.wait_for(used, feed, deadline, is_settled).await?;

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     env::{self, Background, Telemetry},
-    model::{CacheId, CacheSpec, ClusterId, Key, Kind, Result, backoff::FOREVER},
+    model::{CacheId, CacheSpec, ClusterId, Error, Key, Kind, Result, backoff::FOREVER},
     wire::{
         config::ConfigSource,
         line::{Line, Login},
@@ -101,6 +101,10 @@ impl Connection {
 
     /// The same cluster. What either identity writes, the caches of both hear of.
     pub fn as_account(&self, account: &Key) -> Result<Arc<Self>> {
+        // The server would go by the rights of the login, and not by those of the present account.
+        if let Some(present) = self.account.as_ref().filter(|present| *present != account) {
+            return Err(Error::misuse(format!("this controller acts as {present}, so it cannot act as {account}")));
+        }
         Ok(Arc::new(self.through(self.transport.impersonating(account)?, Some(account.clone()))))
     }
 

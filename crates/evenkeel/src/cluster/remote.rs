@@ -234,6 +234,12 @@ impl RemoteLink {
         self.state.lock().reach.is_withdrawn()
     }
 
+    /// Whether its present credentials are for the server of this configuration.
+    pub fn is_for(&self, cluster: ClusterId, config: &kube::Config) -> bool {
+        let state = self.state.lock();
+        state.present.as_ref().is_some_and(|it| it.connection.id == cluster && is_same_server(&it.config, config))
+    }
+
     /// Whether the connection is still the one to use, whenever the cluster is up.
     pub fn leads_to(&self, cluster: ClusterId) -> bool {
         self.state.lock().present.as_ref().is_some_and(|present| present.connection.id == cluster)

@@ -80,7 +80,7 @@ impl Abroad {
         let inspector = driver.inspector();
         let wake: Arc<LinkListener> = Arc::new(move |news| inspector.wake_all(news));
         link.inspect(|link| link.listen(Arc::downgrade(&wake)));
-        let synced = process.keep_trying(|| async { client.0.present().synced().await });
+        let synced = process.keep_trying(|| client.0.synced());
         if stop.run_until_cancelled(synced).await.is_some() {
             driver.run(stop).await;
         }

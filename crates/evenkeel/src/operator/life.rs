@@ -115,7 +115,7 @@ impl Life {
             clients.iter().for_each(|client| client.0.present().start());
             process.watching.cancel();
             process.catch_up_with_namespaces().await?;
-            try_join_all(clients.into_iter().map(|client| async move { client.0.present().synced().await })).await?;
+            try_join_all(clients.iter().map(|client| client.0.synced())).await?;
             tracing::info!("every cache has synced");
             process.progress.move_to(Stage::Started);
             match &process.namespaces {

@@ -31,6 +31,8 @@ type Names = BTreeSet<String>;
 pub(super) struct Namespaces {
     connection: Arc<Connection>,
     term: Option<Arc<Term>>,
+    /// Those of the options.
+    given: Arc<Names>,
     /// It caches those that match the selector.
     pub selected: Option<Client>,
     state: Mutex<State>,
@@ -74,14 +76,23 @@ impl Namespaces {
             Client(client)
         });
         let named = options.namespaces.clone().unwrap_or_default();
-        let state = Mutex::new(State { served: Arc::new(named.clone()), named, lingers: false, clients: Vec::new() });
-        Ok(Some(Self { connection: connection.clone(), term, selected, state, moving: Default::default(), changed }))
+        let given = Arc::new(named.clone());
+        let state = Mutex::new(State { served: given.clone(), named, lingers: false, clients: Vec::new() });
+        Ok(Some(Self {
+            connection: connection.clone(),
+            term,
+            given,
+            selected,
+            state,
+            moving: Default::default(),
+            changed,
+        }))
     }
 
     /// A client with these needs, which follows.
     pub fn client(&self, bare: ClientState, needs: &Needs) -> Result<Client> {
         let served = self.state.lock().served.clone();
-        let client = Lineage::following(bare, needs.lay_out(self.selected.is_some()), &served)?;
+        let client = Lineage::following(bare.requiring(&self.given), needs.lay_out(self.selected.is_some()), &served)?;
         let clients = &mut self.state.lock().clients;
         clients.retain(|client| client.strong_count() > 0);
         clients.push(Arc::downgrade(&client));

@@ -3,7 +3,10 @@ use super::options::Addresses;
 use super::{added::Addition, exposition, namespaces::Namespaces, stage::Progress};
 use crate::{
     client::{Client, lineage::Lineage, state::ClientState},
-    cluster::{Connection, remote::Links},
+    cluster::{
+        Connection,
+        remote::{Links, RemoteLink},
+    },
     controller::{
         inspector::Inspector,
         needs::{Defaults, Needs},
@@ -142,13 +145,23 @@ impl Process {
         text
     }
 
+    /// With their names. A controller in another cluster has links of its own, whose names begin with its.
+    pub fn open_links(&self) -> Vec<(String, Arc<RemoteLink>)> {
+        let mut all: Vec<_> = self.links.all().into_iter().map(|link| (link.name.to_string(), link)).collect();
+        for Inspector { runner, .. } in &self.controllers() {
+            let own = Some(&runner.demand().links).filter(|links| !Arc::ptr_eq(links, &self.links));
+            let own = own.into_iter().flat_map(|links| links.all());
+            all.extend(own.map(|link| (format!("{}: {}", runner.name(), link.name), link)));
+        }
+        all
+    }
+
     fn take_snapshots(&self) {
         let metrics = &self.connection.telemetry().metrics;
         metrics.clear_snapshots();
         self.connection.caches().iter().for_each(|cache| cache.set_metrics());
-        for link in self.links.all() {
-            let (status, name) = (link.status(), link.name.to_string());
-            let labels = [("cluster", name.as_str())];
+        for (name, link) in self.open_links() {
+            let (status, labels) = (link.status(), [("cluster", name.as_str())]);
             series(&metrics.cluster_up, &labels).set(matches!(status.condition, Condition::Up).into());
             series(&metrics.cluster_watches, &labels).set(status.watches as f64);
             series(&metrics.cluster_bytes, &labels).set(status.bytes as f64);
@@ -177,5 +190,9 @@ impl Drop for Shown {
     fn drop(&mut self) {
         self.process.controllers.lock().retain(|other| !Arc::ptr_eq(&other.runner, &self.runner));
         self.runner.cleanups.lock().leave(self.runner.name());
+        let news = format!("the controller {:?}, which shared the finalizer, has gone", self.runner.name()).into();
+        let others = self.process.controllers();
+        let sharing = others.iter().filter(|other| Arc::ptr_eq(&other.runner.cleanups, &self.runner.cleanups));
+        sharing.for_each(|other| other.wake_all(&news));
     }
 }

@@ -173,7 +173,7 @@ impl Turn {
         let wait = async {
             self.process.catch_up_with_namespaces().await?;
             self.term.iter().for_each(|term| term.inherit(&client.present()));
-            client.present().synced().await?;
+            client.synced().await?;
             if let Some(term) = &self.term {
                 term.elected.cancelled().await;
                 // The last leader may have served a namespace that this process has yet to hear of.

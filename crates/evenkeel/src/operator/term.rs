@@ -66,11 +66,12 @@ impl Term {
     pub async fn lead(&self, client: &ClientState) -> Result<()> {
         self.elected.cancelled().await;
         self.inherit(client);
-        let waits = feeds(client).map(|(used, feed)| self.catch_up(used, feed, &client.connection));
+        let waits = feeds(client).map(|(used, feed)| self.catch_up(used, feed, client));
         try_join_all(waits).await.map(drop)
     }
 
-    async fn catch_up(&self, used: &CacheUse, feed: &Feed, connection: &Connection) -> Result<()> {
+    async fn catch_up(&self, used: &CacheUse, feed: &Feed, client: &ClientState) -> Result<()> {
+        let connection = &client.connection;
         feed.wait_until(WATCH_PATIENCE, Mirror::has_caught_up).await;
         feed.update(Mirror::relist_unless_reached);
         let (began, mut failures) = (env::now(), None);
@@ -80,7 +81,8 @@ impl Term {
             let is_in_time = feed.wait_until(connection.sync_timeout, has_news).await;
             let state =
                 |it: &Mirror| (!it.has_caught_up()).then(|| (it.health.not_synced(&feed.spec), it.health.failures));
-            let Some((error, count)) = feed.read(state).filter(|_| !(used.watch.optional && is_in_time)) else {
+            let is_spared = (used.watch.optional && is_in_time) || feed.read(|mirror| client.does_without(mirror));
+            let Some((error, count)) = feed.read(state).filter(|_| !is_spared) else {
                 return Ok(());
             };
             let took = env::now() - began;

@@ -66,6 +66,10 @@ impl Credentials {
             }
             ends_at = issued.expires.map(|at| at.as_second());
         }
+        // `kube` would panic.
+        if serde_json::json!(user)["token"].as_str().is_some_and(|token| http::HeaderValue::try_from(token).is_err()) {
+            return Err("its token holds a line end or another control character; remove that".into());
+        }
         Ok(Self { user, life: ends_at.map(|at| Life::until(at, now())) })
     }
 

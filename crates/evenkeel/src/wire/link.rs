@@ -15,6 +15,7 @@ use crate::{
     env,
     model::{
         Error, ErrorKind, Result,
+        panic::contain,
         upstream::kube::{self, config::AuthInfo},
     },
 };
@@ -117,7 +118,8 @@ pub(crate) async fn connect(source: ConfigSource) -> Result<Link> {
         })
     };
     if is_inline {
-        return open();
+        return contain(open)
+            .unwrap_or_else(|_| Err(Error::config("the kubeconfig cannot be used; check its credentials")));
     }
     on_own_thread(open).await.map_err(|fault| Error::new(ErrorKind::TaskFailed, fault))?
 }

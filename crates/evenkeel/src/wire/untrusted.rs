@@ -20,6 +20,14 @@ pub(crate) fn read(bytes: &[u8]) -> Result<kube::Config, String> {
     file.clusters.retain(|named| chosen().any(|context| context.cluster == named.name));
     file.auth_infos.retain(|named| chosen().any(|context| context.user.as_ref() == Some(&named.name)));
 
+    // As for kubectl, an empty path is none.
+    let clusters = file.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
+    let users = file.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut());
+    let of_users = users.flat_map(|user| [&mut user.token_file, &mut user.client_certificate, &mut user.client_key]);
+    for path in clusters.map(|cluster| &mut cluster.certificate_authority).chain(of_users) {
+        path.take_if(|path| path.is_empty());
+    }
+
     let of_clusters = file.clusters.iter().filter_map(|named| forbidden_in_cluster(named.cluster.as_ref()?));
     let of_users = file.auth_infos.iter().filter_map(|named| forbidden_in_user(named.auth_info.as_ref()?));
     if let Some((field, remedy)) = of_clusters.chain(of_users).next() {

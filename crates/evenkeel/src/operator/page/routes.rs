@@ -104,7 +104,7 @@ impl Page {
             leader: self.holder.as_ref().map(|holder| holder.borrow().clone()).filter(|holder| !holder.is_empty()),
             controllers,
             caches: caches.collect(),
-            clusters: self.process.links.all().iter().map(|link| views::cluster(link)).collect(),
+            clusters: self.process.open_links().into_iter().map(|(name, link)| views::cluster(name, &link)).collect(),
         }
     }
 }

@@ -117,10 +117,10 @@ pub(super) enum Relation {
     Owned,
 }
 
-pub(super) fn cluster(link: &RemoteLink) -> ClusterView {
+pub(super) fn cluster(name: String, link: &RemoteLink) -> ClusterView {
     let LinkStatus { condition, watches, bytes } = link.status();
     let error = if let Condition::Down(cause) = &condition { Some(cause.to_string()) } else { None };
-    ClusterView { name: link.name.to_string(), up: matches!(condition, Condition::Up), watches, bytes, error }
+    ClusterView { name, up: matches!(condition, Condition::Up), watches, bytes, error }
 }
 
 pub(super) async fn controller(inspector: &Inspector, history: &History, search: &str) -> ControllerView {

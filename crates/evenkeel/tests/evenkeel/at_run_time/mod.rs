@@ -22,20 +22,24 @@ macro_rules! on_both {
 mod accounts;
 mod added;
 mod any_kind;
+mod cast;
 mod clusters;
 mod cycles;
 mod kubeconfigs;
-mod meetings;
+mod lifetimes;
+mod logins;
 mod namespaces;
 mod orderings;
 mod outages;
+mod pruning;
+mod remote_reads;
 mod stage;
 mod storms;
 
 use crate::controller::puppet::*;
 use evenkeel::{Access, Cleanup, Options, Remote};
 use evenkeel_test::{Cluster, Proxy, simulate};
-use stage::*;
+use {cast::*, stage::*};
 
 const MINUTE: Duration = Duration::from_secs(60);
 

@@ -1,6 +1,7 @@
 //! Rare orders of events, and records that somebody has written by hand.
 
 use super::*;
+use crate::http::{get, loopback};
 use evenkeel::k8s_openapi::api::core::v1::ServiceAccount;
 
 on_both!(
@@ -151,12 +152,14 @@ fn a_primary_that_keeps_failing_keeps_only_the_links_of_its_last_run() {
 #[tokio::test]
 async fn a_controller_whose_token_file_comes_late_begins_then() {
     let (stage, dir) = (Stage::real().await, tempfile::tempdir().unwrap());
-    let (operator, mut config) = (stage.start(Operator::new("test")).await, stage.far.proxy.config());
+    let options = stage.options().debug_address(loopback());
+    let (operator, mut config) = (Operator::new("test").start(options).await.unwrap(), stage.far.proxy.config());
     let (token, file) = (json!(config.auth_info)["token"].clone(), dir.path().join("token"));
     (config.auth_info.token, config.auth_info.token_file) = (None, file.to_str().map(Into::into));
     stage.far.other_makes(&["a"]).await;
     operator.add_in(Remote::config("late", config).namespaces([&stage.namespace]), composer()).await.unwrap();
-    until("the link", async || operator.metrics().contains("evenkeel_cluster_up{")).await;
+    let overview = async || get(operator.debug_address().unwrap(), "/api/overview").await.unwrap().1;
+    until("the first attempt", async || overview().await.contains("cannot be read")).await;
     std::fs::write(file, token.as_str().unwrap()).unwrap();
     until("a run", async || stage.far.stored::<Widget>("a").await.unwrap().status.is_some()).await;
 }

@@ -85,9 +85,9 @@ impl Standing {
         }
     }
 
-    /// Runs wait for a watch that is loading, so the end of that need wake nobody.
-    pub fn is_news_after(self, before: Self) -> bool {
-        before != Self::Loading && before != self
+    /// Runs wait for a watch that is loading, so neither the start nor the end of that need wake anybody.
+    pub fn is_settled(self) -> bool {
+        self != Self::Loading
     }
 }
 

@@ -32,6 +32,8 @@ pub mod recorder;
 
 pub mod election;
 
+pub mod sharding;
+
 pub mod traffic;
 
 #[cfg(any(test, feature = "testing"))]

@@ -37,7 +37,12 @@ async fn report(site: Arc<Site>, cx: Context<Site>, failure: Arc<Failure>) -> Re
 
 /// The declarations start the caches and give the RBAC rules.
 pub fn controller() -> Controller<Site> {
-    Controller::new("site", reconcile).reads::<ConfigMap>().owns::<Deployment>().owns::<Service>().on_failure(report)
+    Controller::new("site", reconcile)
+        .reads::<ConfigMap>()
+        .owns::<Deployment>()
+        .owns::<Service>()
+        .on_failure(report)
+        .sharded()
 }
 
 /// The whole program.

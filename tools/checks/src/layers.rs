@@ -5,7 +5,7 @@ use crate::imports::{Crate, Segments};
 use anyhow::Result;
 use std::{collections::BTreeSet, path::Path};
 
-const CORE: [&str; 14] = [
+const CORE: [&str; 15] = [
     "model",
     "object",
     "store",
@@ -19,6 +19,7 @@ const CORE: [&str; 14] = [
     "reach",
     "recorder",
     "election",
+    "sharding",
     "traffic",
 ];
 const LIBRARY: [&str; 9] =

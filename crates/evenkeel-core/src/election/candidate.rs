@@ -8,8 +8,9 @@ use super::{
     hand_over::Positions,
     lease::{Lease, Write},
     timings::Timings,
+    trouble::Trouble,
 };
-use crate::model::{Error, ErrorKind, Result, Version, backoff::REMINDER, upstream::jiff::Timestamp};
+use crate::model::{Error, ErrorKind, Result, Version, upstream::jiff::Timestamp};
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -66,13 +67,6 @@ enum Next {
     Write,
 }
 
-/// Requests that have failed in a row.
-struct Trouble {
-    last: Error,
-    since: Instant,
-    reported: Instant,
-}
-
 pub struct Candidate {
     identity: String,
     timings: Timings,
@@ -92,7 +86,7 @@ pub struct Candidate {
     has_written: bool,
     /// What it leaves when it resigns.
     bequest: Positions,
-    trouble: Option<Trouble>,
+    trouble: Trouble,
     /// For the driver to take.
     pub notices: Vec<Notice>,
 }
@@ -113,7 +107,7 @@ impl Candidate {
             sent: now,
             has_written: false,
             bequest: Positions::default(),
-            trouble: None,
+            trouble: Trouble::default(),
             notices: Vec::new(),
         }
     }
@@ -184,13 +178,7 @@ impl Candidate {
 
     fn expire(&mut self, now: Instant) {
         match self.standing {
-            Standing::Leading { until } if until <= now => {
-                let cause = match &self.trouble {
-                    Some(trouble) => format!(": {}", trouble.last),
-                    None => ", as when a process is paused or starved".into(),
-                };
-                self.lose(format!("it was not renewed within {:?}{cause}", self.timings.renew));
-            }
+            Standing::Leading { until } if until <= now => self.lose(self.trouble.why_it_expired(self.timings.renew)),
             Standing::Resigning { until } if until <= now => {
                 self.notices.push(Notice::NotReleased(Error::new(ErrorKind::Timeout, "the API server did not answer")));
                 self.standing = Standing::Out(Ok(()));
@@ -213,7 +201,7 @@ impl Candidate {
             self.taken_until = now + held.map(|lease| lease.duration).unwrap_or_default();
         }
         if let Some(Lease { holder, .. }) = lease.as_ref().filter(is_anothers) {
-            self.trouble = None;
+            self.trouble.end();
             if self.holder() != holder {
                 self.notices.push(Notice::OtherLeads(holder.clone()));
             }
@@ -249,7 +237,8 @@ impl Candidate {
             }
             _ => {}
         }
-        (self.seen, self.trouble) = (Some(lease), None);
+        self.seen = Some(lease);
+        self.trouble.end();
         (self.next, self.due) = (Next::Write, self.sent + self.timings.retry);
     }
 
@@ -274,17 +263,11 @@ impl Candidate {
     }
 
     fn suffer(&mut self, error: Error, now: Instant) {
-        let known = self.trouble.take().filter(|trouble| trouble.last.kind() == error.kind());
-        let reported = known.as_ref().map(|trouble| trouble.reported).filter(|reported| now - *reported < REMINDER);
-        if reported.is_none() {
-            self.notices.push(Notice::Failing(error.clone()));
+        if self.trouble.note(error.clone(), now) {
+            self.notices.push(Notice::Failing(error));
         }
-        let since = known.map_or(now, |trouble| trouble.since);
-        let is_refusal = !error.is_passing() && !error.is(ErrorKind::OutcomeUnknown);
-        if is_refusal && matches!(self.standing, Standing::Standby) && now - since >= self.patience {
-            let action = format_args!("gave up on the election after {:?}", self.patience);
-            self.standing = Standing::Out(Err(error.clone().during(action)));
+        if let (Standing::Standby, Some(error)) = (&self.standing, self.trouble.reason_to_give_up(self.patience, now)) {
+            self.standing = Standing::Out(Err(error));
         }
-        self.trouble = Some(Trouble { last: error, since, reported: reported.unwrap_or(now) });
     }
 }

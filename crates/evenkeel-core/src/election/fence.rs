@@ -8,13 +8,19 @@ pub struct Fence {
     /// Where the Lease is. The writes that it guards may go anywhere.
     pub cluster: ClusterId,
     pub lease: Key,
+    /// It guards only the primaries of this one.
+    pub bucket: Option<usize>,
     open_until: Mutex<Option<Instant>>,
 }
 
 impl Fence {
     /// It starts closed.
     pub fn new(cluster: ClusterId, lease: Key) -> Self {
-        Self { cluster, lease, open_until: Mutex::new(None) }
+        Self { cluster, lease, bucket: None, open_until: Mutex::new(None) }
+    }
+
+    pub fn of_bucket(self, bucket: usize) -> Self {
+        Self { bucket: Some(bucket), ..self }
     }
 
     pub fn open_until(&self, deadline: Instant) {
@@ -25,11 +31,17 @@ impl Fence {
         *self.open_until.lock() = None;
     }
 
+    pub fn is_open(&self, now: Instant) -> bool {
+        self.open_until.lock().is_some_and(|deadline| now < deadline)
+    }
+
     pub fn check(&self, now: Instant) -> Result<()> {
-        if self.open_until.lock().is_some_and(|deadline| now < deadline) {
+        if self.is_open(now) {
             return Ok(());
         }
-        let message = format!("this process does not hold the Lease {}; its successor will do the work", self.lease);
+        let part = self.bucket.map(|bucket| format!("bucket {bucket} of ")).unwrap_or_default();
+        let message =
+            format!("this process does not hold {part}the Lease {}; its successor will do the work", self.lease);
         Err(Error::new(ErrorKind::NotLeader, message))
     }
 }

@@ -29,6 +29,13 @@ impl Positions {
         self.0.get(watch)?.parse().ok()
     }
 
+    /// What a watch must reach to show all that either stands for.
+    pub fn and(mut self, other: &Self) -> Self {
+        let later = |watch: &String| Some((watch.clone(), self.get(watch)?.max(other.get(watch)?).to_string()));
+        self.0 = self.0.keys().filter_map(later).collect();
+        self
+    }
+
     pub(super) fn to_annotation(&self, transitions: i64) -> Option<String> {
         let text = serde_json::to_string(&Stored { format: FORMAT, transitions, watches: self.clone() }).ok()?;
         (!self.0.is_empty() && text.len() <= LONGEST).then_some(text)

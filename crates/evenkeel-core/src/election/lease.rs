@@ -8,6 +8,8 @@ use crate::model::{
 use serde_json::{Value, json};
 use std::time::Duration;
 
+const SHARDS: &str = "evenkeel.dev/shards";
+
 /// What matters of one version of the Lease. Its times are never read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lease {
@@ -17,6 +19,8 @@ pub struct Lease {
     pub duration: Duration,
     transitions: i64,
     hand_over: Option<String>,
+    /// The table of the replicas that shard.
+    pub(crate) shards: Option<String>,
 }
 
 /// A merge patch of the Lease, on condition of a version, or of its absence.
@@ -35,6 +39,7 @@ impl Lease {
             duration: Duration::from_secs(spec["leaseDurationSeconds"].as_u64().unwrap_or(0).min(i32::MAX as u64)),
             transitions: spec["leaseTransitions"].as_i64().unwrap_or(0),
             hand_over: object["metadata"]["annotations"][ANNOTATION].as_str().map(Into::into),
+            shards: object["metadata"]["annotations"][SHARDS].as_str().map(Into::into),
         }
     }
 
@@ -45,7 +50,7 @@ impl Lease {
 }
 
 impl Write {
-    pub(super) fn claim(seen: Option<&Lease>, identity: &str, duration: Duration, time: Timestamp) -> Self {
+    pub(crate) fn claim(seen: Option<&Lease>, identity: &str, duration: Duration, time: Timestamp) -> Self {
         let (seconds, time) = (duration.as_secs_f64().ceil() as i32, MicroTime(time));
         let mut spec = json!({"holderIdentity": identity, "leaseDurationSeconds": seconds, "renewTime": time});
         if seen.is_none_or(|seen| seen.holder != identity) {
@@ -60,7 +65,12 @@ impl Write {
         Self { over: seen.map(|seen| seen.version.clone()), patch }
     }
 
-    pub(super) fn release(seen: &Lease, positions: &Positions, time: Timestamp) -> Self {
+    pub(crate) fn with_shards(mut self, table: Option<String>) -> Self {
+        self.patch["metadata"]["annotations"][SHARDS] = table.into();
+        self
+    }
+
+    pub(crate) fn release(seen: &Lease, positions: &Positions, time: Timestamp) -> Self {
         let mut patch =
             json!({"spec": {"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": MicroTime(time)}});
         if let Some(text) = positions.to_annotation(seen.transitions) {

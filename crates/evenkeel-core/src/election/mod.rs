@@ -7,6 +7,7 @@ mod lease;
 #[cfg(test)]
 mod simulation;
 mod timings;
+mod trouble;
 
 pub use {
     candidate::{Answer, Candidate, Move, Notice},
@@ -14,4 +15,5 @@ pub use {
     hand_over::Positions,
     lease::{Lease, Write},
     timings::Timings,
+    trouble::Trouble,
 };

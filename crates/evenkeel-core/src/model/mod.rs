@@ -20,6 +20,7 @@ pub mod panic;
 pub mod quantity;
 pub mod rebase;
 mod shape;
+pub mod shard;
 pub mod spec;
 pub mod upstream;
 pub mod version;

@@ -22,6 +22,11 @@ impl Mirror {
         }
     }
 
+    /// Whatever it has caught up with before, it is behind until it has listed again.
+    pub fn owe_a_list(&mut self) {
+        self.debt = Debt::Relist(self.health.request_relist());
+    }
+
     pub(super) fn note_progress(&mut self) {
         if matches!(self.debt, Debt::Reach(version) if self.store.reached() >= version) {
             self.debt = Debt::Reached;
@@ -55,6 +60,10 @@ impl Mirror {
 
     /// The version that a successor must reach. A leader that has not caught up itself can name none.
     pub fn bequest(&self) -> Option<u128> {
-        self.store.proof_of_all_shown().filter(|_| self.has_caught_up() && !self.health.awaits_restore())
+        self.proof_of_all_shown().filter(|_| self.has_caught_up())
+    }
+
+    pub fn proof_of_all_shown(&self) -> Option<u128> {
+        self.store.proof_of_all_shown().filter(|_| !self.health.awaits_restore())
     }
 }

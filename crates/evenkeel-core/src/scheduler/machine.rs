@@ -8,7 +8,12 @@ use super::{
 };
 use crate::{
     journal::{Interest, Report},
-    model::{CacheId, HashMap, Key, Kind, backoff::Backoff, pacer::Rate},
+    model::{
+        CacheId, HashMap, Key, Kind,
+        backoff::Backoff,
+        pacer::Rate,
+        shard::{Buckets, bucket_of},
+    },
     object::Record,
     tracker::{Interests, Judgement, News, Route, Subscriptions},
 };
@@ -115,6 +120,29 @@ impl Scheduler {
         }
     }
 
+    /// Runs start only in these buckets from now on. Returns those in which one may start or is under way.
+    pub fn serve(&mut self, buckets: Buckets, now: Instant) -> Buckets {
+        let before = std::mem::replace(&mut self.queue.served, buckets);
+        let changed = (before - buckets) | (buckets - before);
+        let concerned = self.primaries.iter().take_while(|_| !changed.is_empty()).filter(|(key, _)| changed.has(key));
+        let mut concerned: Vec<(Key, bool)> = concerned.map(|(key, it)| (key.clone(), it.run.is_some())).collect();
+        concerned.sort_unstable();
+        for (key, is_running) in concerned {
+            match buckets.has(&key) {
+                true => self.wake(&key, Cause::TakenOver, now),
+                false if is_running => {}
+                false => self.let_go(&key),
+            }
+        }
+        buckets | self.running.iter().map(|(_, key)| bucket_of(key)).collect()
+    }
+
+    fn let_go(&mut self, key: &Key) {
+        self.clear(key);
+        self.primaries.insert(key.clone(), Primary::default());
+        self.notices.push(Notice::Moved(key.clone()));
+    }
+
     /// A key that names no known primary is ignored.
     pub fn wake(&mut self, key: &Key, cause: Cause, now: Instant) {
         if let Some(primary) = self.primaries.get_mut(key) {
@@ -185,7 +213,11 @@ impl Scheduler {
             (Some(run), Some(last), None) => (run.went, run.successor) = (run.went.take().or(Some(last.clone())), None),
             (Some(run), None, _) if run.went.is_some() => run.successor = Some(news.clone()),
             (Some(_), ..) => {}
-            (None, Some(last), None) => self.forget(last.clone()),
+            (None, Some(last), None) if self.queue.served.has(&step.key) => self.forget(last.clone()),
+            (None, Some(last), None) => {
+                self.clear(&step.key);
+                self.notices.push(Notice::GoneElsewhere(last.clone()));
+            }
             (None, ..) => drop(self.primaries.entry(step.key.clone()).or_default()),
         }
     }
@@ -227,14 +259,17 @@ impl Scheduler {
     }
 
     fn forget(&mut self, last: Arc<Record>) {
-        let key = &last.key;
+        self.clear(&last.key);
+        self.notices.push(Notice::Gone(last));
+    }
+
+    fn clear(&mut self, key: &Key) {
         if let Some(mut primary) = self.primaries.remove(key) {
             debug_assert!(primary.run.is_none(), "{key} is forgotten while it runs");
             self.queue.remove(key, &mut primary.slot);
             primary.subscriptions.cancel(key, &mut self.interests);
             primary.slowed.map(|slowed| self.slowed.remove(&(slowed.until, key.clone())));
         }
-        self.notices.push(Notice::Gone(last));
     }
 
     /// Lets time pass.
@@ -307,6 +342,11 @@ impl Scheduler {
             return Some(Ended { took: now - since, echoes: 0, keeps_conflicting: false });
         }
 
+        if !self.queue.served.has(key) {
+            self.let_go(key);
+            return Some(Ended { took: now - since, echoes: 0, keeps_conflicting: false });
+        }
+
         let Judgement { woken_by, echoes } = match ending.is_success() {
             true => primary.subscriptions.end(key, report, &mut self.interests),
             false => primary.subscriptions.end_failed(key, report, &mut self.interests),
@@ -370,6 +410,7 @@ impl Scheduler {
     pub fn state_of(&self, key: &Key) -> Option<PrimaryState> {
         let primary = self.primaries.get(key)?;
         let position = match primary.slot.stage {
+            Stage::Idle if !self.queue.served.has(key) => "not served by this replica",
             Stage::Idle if primary.slot.retry_place.is_some() => "waiting for its turn to retry",
             Stage::Idle => "idle",
             Stage::Waiting { .. } => "queued",

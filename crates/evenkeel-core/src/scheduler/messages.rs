@@ -7,6 +7,7 @@ use std::{fmt, sync::Arc, time::Duration};
 #[derive(Clone, Debug)]
 pub enum Cause {
     Start,
+    TakenOver,
     Periodic,
     Changed(Arc<News>),
     Stream,
@@ -27,6 +28,7 @@ impl fmt::Display for Cause {
             Self::Changed(news) => return news.fmt(f),
             Self::State(news) => news,
             Self::Start => "start",
+            Self::TakenOver => "this replica has taken over its bucket",
             Self::Periodic => "periodic run",
             Self::Stream => "trigger stream",
             Self::Requeued => "the last run asked",
@@ -78,6 +80,10 @@ pub struct Ended {
 pub enum Notice {
     /// A primary has left the cache in this state, and its last run has ended.
     Gone(Arc<Record>),
+    /// The same of one that another replica serves.
+    GoneElsewhere(Arc<Record>),
+    /// A primary's bucket is going to another replica, and its last run has ended.
+    Moved(Key),
     Slowed {
         key: Key,
         reason: String,

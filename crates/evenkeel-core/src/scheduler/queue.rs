@@ -7,7 +7,7 @@ use super::{
     messages::Cause,
     retries::{Place, Retries},
 };
-use crate::model::{CacheId, Key, backoff::Backoff, pacer::Rate};
+use crate::model::{CacheId, Key, backoff::Backoff, pacer::Rate, shard::Buckets};
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
@@ -78,6 +78,8 @@ pub(super) struct Queue {
     lanes: [BTreeMap<u64, Waiting>; 3],
     timers: BTreeSet<(Instant, Key)>,
     pub retries: Retries,
+    /// Nothing wakes a primary of another bucket.
+    pub served: Buckets,
     /// How many objects have been put in a lane, and taken out.
     pub adds: u64,
     starts: usize,
@@ -100,6 +102,7 @@ impl Queue {
             lanes,
             timers,
             retries: Retries::new(retry_rate),
+            served: Buckets::ALL,
             adds: 0,
             starts: 0,
         }
@@ -115,12 +118,15 @@ impl Queue {
     fn lane_of(&self, key: &Key, cause: &Cause) -> Lane {
         match cause {
             Cause::Changed(news) if news.cache == self.primaries && news.step.key == *key => Lane::Edited,
-            Cause::Start | Cause::Periodic => Lane::Routine,
+            Cause::Start | Cause::TakenOver | Cause::Periodic => Lane::Routine,
             _ => Lane::Live,
         }
     }
 
     pub fn wake(&mut self, key: &Key, slot: &mut Slot, cause: Cause, now: Instant) {
+        if !self.served.has(key) && !matches!(slot.stage, Stage::Running { .. }) {
+            return;
+        }
         let lane = self.lane_of(key, &cause);
         let since = match &mut slot.stage {
             Stage::Running { again, .. } => {

@@ -90,10 +90,14 @@ impl Demand {
         let (id, cache) = (CacheId(env::next_id()), client.caches[0].cache.clone());
         let relay = self.audience.get().map(|audience| audience.relay(&cache, id));
         for feed in cache.feeds(None) {
-            // Another reader may have started it while this process was a standby.
-            if client.fence.is_some() {
-                feed.update(|mirror| mirror.inherit(None));
-                feed.update(Mirror::relist_unless_reached);
+            // Another reader may have started it before this process had the Lease, or the bucket.
+            match &client.fence {
+                Some(fence) if fence.bucket.is_some() => feed.update(Mirror::owe_a_list),
+                Some(_) => {
+                    feed.update(|mirror| mirror.inherit(None));
+                    feed.update(Mirror::relist_unless_reached);
+                }
+                None => {}
             }
             relay.iter().for_each(|it| feed.listen(Arc::downgrade(it), |mirror| it.health_changed(feed.id, mirror)));
         }
@@ -103,6 +107,12 @@ impl Demand {
 
     pub fn running_watch(&self, connection: &Connection, watch: &CheckedWatch) -> Option<Watched> {
         self.held.lock().watches.find(&watch_key(connection, watch), env::now()).cloned()
+    }
+
+    /// No watch answers again before it has.
+    pub fn list_all_again(&self) {
+        let caches: Vec<_> = self.held.lock().watches.values().map(|watched| watched.cache.clone()).collect();
+        caches.iter().flat_map(|cache| cache.feeds(None)).for_each(|feed| feed.update(Mirror::owe_a_list));
     }
 
     /// Whether this process has a link of that name with credentials.

@@ -9,7 +9,7 @@ use crate::{
     env::Signal,
     model::{CacheId, FeedId, HashSet, Result},
 };
-use evenkeel_core::{object::Record, reflector::Mirror, store::Step};
+use evenkeel_core::{election::Fence, object::Record, reflector::Mirror, store::Step};
 use parking_lot::Mutex;
 use std::{
     collections::BTreeSet,
@@ -28,6 +28,8 @@ pub(crate) struct Lineage {
 enum Course {
     Fixed(Arc<ClientState>),
     Following(LayOut, Mutex<Present>),
+    /// The states of another, behind the fence of `bare`.
+    Refenced(Arc<Lineage>),
 }
 
 struct Present {
@@ -48,11 +50,16 @@ impl Lineage {
         Ok(Arc::new(Self { bare: Arc::new(bare), course }))
     }
 
+    pub fn behind(self: &Arc<Self>, fence: Arc<Fence>) -> Arc<Self> {
+        Arc::new(Self { bare: Arc::new(self.bare.refenced(Some(fence))), course: Course::Refenced(self.clone()) })
+    }
+
     #[inline]
     pub fn present(&self) -> Arc<ClientState> {
         match &self.course {
             Course::Fixed(state) => state.clone(),
             Course::Following(_, present) => present.lock().state.clone(),
+            Course::Refenced(other) => Arc::new(other.present().refenced(self.bare.fence.clone())),
         }
     }
 
@@ -78,6 +85,7 @@ impl Lineage {
         };
         match &self.course {
             Course::Fixed(state) => attach(state),
+            Course::Refenced(other) => other.listen(id, listener, start),
             Course::Following(_, present) => {
                 let Present { state, listeners, .. } = &mut *present.lock();
                 listeners.retain(|(_, listener)| listener.strong_count() > 0);

@@ -66,7 +66,15 @@ impl Named {
 
     /// Starts a watch of the object's metadata, which lasts as long as the waiter.
     pub fn watch(&self) -> Result<Waiter> {
-        let spec = CacheSpec { metadata_only: true, ..CacheSpec::everything(self.kind.clone()) }.of_one(&self.key);
+        self.watch_as(true)
+    }
+
+    pub fn watch_whole(&self) -> Result<Waiter> {
+        self.watch_as(false)
+    }
+
+    fn watch_as(&self, metadata_only: bool) -> Result<Waiter> {
+        let spec = CacheSpec { metadata_only, ..CacheSpec::everything(self.kind.clone()) }.of_one(&self.key);
         let connection = &self.scope.client.connection;
         let (cache, _) = connection.use_cache(&CheckedWatch::implied(spec), None);
         let waiter = Waiter::new(cache.clone(), self.key.clone());

@@ -2,7 +2,7 @@
 //!
 //! Such a call is given a scope whose client has the one cache that it needs, and then goes the way of any other.
 
-use super::{demand::Watched, permission::Permission, run::RunState, scope::Scope};
+use super::{demand::Watched, permission::Permission, run::RunState, scope::Scope, state::ClientState};
 use crate::{
     cluster::{discovery::discover, feed::Feed, watch::CheckedWatch},
     env,
@@ -147,7 +147,7 @@ impl Scope {
             run.ask(Interest::in_state_of(watched.id));
             Some(watched.client)
         });
-        Self { client: running.unwrap_or(self.client), ..self }
+        running.map(|client| self.reading_from(client)).unwrap_or(self)
     }
 
     async fn with_cache(&self, need: &Need) -> Result<Self> {
@@ -173,7 +173,14 @@ impl Scope {
         if ready.is_err() && need.permission == Permission::Own {
             run.visits.lock().intentions.doubt_kind(self.cluster_name(), kind.group(), kind.name());
         }
-        ready.map(|()| Self { client, ..self.clone() })
+        ready.map(|()| self.reading_from(client))
+    }
+
+    /// The run that started the watch may have been of another bucket.
+    fn reading_from(&self, client: Arc<ClientState>) -> Self {
+        let has_a_bucket = self.client.fence.as_ref().is_some_and(|fence| fence.bucket.is_some());
+        let client = if has_a_bucket { Arc::new(client.refenced(self.client.fence.clone())) } else { client };
+        Self { client, run: self.run.clone(), venue: self.venue.clone() }
     }
 
     fn wake_when_it_comes(&self, run: &RunState, api_version: &str, name: &str) {

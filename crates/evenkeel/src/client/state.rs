@@ -146,6 +146,18 @@ impl ClientState {
         self.caches.iter().find(|used| used.cache.kind().same_endpoint(kind))
     }
 
+    /// The same caches, behind another fence.
+    pub fn refenced(&self, fence: Option<Arc<Fence>>) -> Self {
+        let Self { caches, by_label, any_kind, served, live_until_synced, required, .. } = self;
+        let (caches, by_label, any_kind, served) = (caches.clone(), by_label.clone(), any_kind.clone(), served.clone());
+        let bare = self.in_cluster(&self.connection).requiring(required).behind(fence);
+        Self { caches, by_label, any_kind, served, live_until_synced: *live_until_synced, ..bare }
+    }
+
+    pub fn feeds(&self) -> impl Iterator<Item = (&CacheUse, &Feed)> {
+        self.caches.iter().flat_map(|used| used.cache.feeds(None).map(move |feed| (used, feed)))
+    }
+
     pub fn cache_by_id(&self, id: CacheId) -> Option<&Arc<Cache>> {
         self.caches.iter().map(|used| &used.cache).find(|cache| cache.id == id)
     }

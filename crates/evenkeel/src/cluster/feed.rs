@@ -22,6 +22,7 @@ use std::{
 
 /// An index files this many objects before it lets others have the thread.
 const INDEX_BATCH: usize = 64;
+const POSITION_PERIOD: Duration = Duration::from_millis(5);
 
 /// Hears of every step, in order. It is called with the feed locked, so it only takes note.
 pub(crate) trait Listener: Send + Sync {
@@ -119,6 +120,19 @@ impl Feed {
             }
         };
         env::timeout(limit, wait).await.is_ok()
+    }
+
+    /// Says whether its watch has reached this version in time.
+    pub async fn wait_for_position(&self, limit: Duration, version: u128) -> bool {
+        let deadline = env::now() + limit;
+        // No signal tells of each event, which would cost every watch something.
+        while self.read(|mirror| mirror.store.reached()) < version {
+            if env::now() >= deadline {
+                return false;
+            }
+            env::sleep(POSITION_PERIOD).await;
+        }
+        true
     }
 
     pub fn mark(&self) -> Mark {

@@ -42,6 +42,7 @@ pub(crate) struct Settings {
     pub retry_rate: Rate,
     pub timeout: Duration,
     pub period: Duration,
+    pub is_sharded: bool,
 }
 
 /// A `Controller` without its types.
@@ -69,6 +70,13 @@ pub(crate) struct CheckedController {
     pub(super) filters: Vec<Filter>,
     pub settings: Settings,
     pub(super) logic: Arc<dyn Logic>,
+}
+
+impl CheckedController {
+    pub fn shares_a_finalizer_with(&self, other: &Self) -> bool {
+        let finalizer = &self.settings.finalizer;
+        finalizer.is_some() && *finalizer == other.settings.finalizer && self.kind.same_resource(&other.kind)
+    }
 }
 
 impl Declarations {
@@ -124,7 +132,7 @@ impl Declarations {
     }
 
     fn check_settings(&self) -> Result<()> {
-        let Settings { finalizer, workers, backoff, retry_rate, timeout, period } = &self.settings;
+        let Settings { finalizer, workers, backoff, retry_rate, timeout, period, .. } = &self.settings;
         let fault = if self.name.is_empty() {
             "its name is empty; name it after its primary"
         } else if finalizer.as_ref().is_some_and(|name| !self.can_be_finalizer(name)) {

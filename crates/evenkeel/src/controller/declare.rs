@@ -61,6 +61,7 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
             retry_rate: Rate { per_second: 10.0, burst: 100 },
             timeout: Duration::from_secs(600),
             period: Duration::from_secs(10 * 3600),
+            is_sharded: false,
         };
         let declarations = Declarations {
             name: name.into(),
@@ -123,6 +124,25 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
     /// It must be quick. It is not called for what goes while the operator is down: use a finalizer for outside things.
     pub fn on_gone(mut self, forget: impl Fn(&Key, &S) + Send + Sync + 'static) -> Self {
         self.logic.on_gone = Some(Arc::new(forget));
+        self
+    }
+
+    /// Lets the replicas divide its primaries among them, when the operator [shards](crate::Options::shard).
+    ///
+    /// A primary still never has two runs at once, and each run sees the confirmed writes of its earlier ones. But it may
+    /// not yet see what another primary's run has just written. So do not shard a controller that needs to be the only
+    /// writer, as one does that allocates from a pool. One that is [added](crate::Handle::add) later is never sharded.
+    pub fn sharded(mut self) -> Self {
+        self.declarations.settings.is_sharded = true;
+        self
+    }
+
+    /// Calls `forget` when a primary has moved to another replica and its last run here has ended, to drop what the state
+    /// holds of it. It must be quick. The primary still exists, and its background work has been cancelled.
+    ///
+    /// [`on_gone`](Self::on_gone) is called only by the replica that has a primary when it goes.
+    pub fn on_moved(mut self, forget: impl Fn(&Key, &S) + Send + Sync + 'static) -> Self {
+        self.logic.on_moved = Some(Arc::new(forget));
         self
     }
 

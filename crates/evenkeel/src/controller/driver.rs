@@ -5,19 +5,18 @@ use super::{
     inspector::Inspector,
     labelled::Suspect,
     meters::Meters,
+    notices,
     relay::{Relay, ToDriver},
     runner::{Finished, Runner},
 };
 use crate::{
-    cluster::{Listener, decoder::Decoder, server::Fetch},
+    cluster::{Listener, decoder::Decoder},
     env::{self, Happening, Phase},
-    model::{CacheSpec, Error, HashMap, Key, Result, Shape, panic::contain},
+    model::{Error, HashMap, Key, Result, shard::Buckets},
 };
 use evenkeel_core::{
     demand::SWEEP_PERIOD,
-    object::Record,
-    recorder::Event,
-    scheduler::{Cause, Mapped, Notice, Opinion, Rules, Scheduler, Started},
+    scheduler::{Cause, Mapped, Opinion, Rules, Scheduler, Started},
     tracker::News,
     write::OWNER_LABEL,
 };
@@ -57,6 +56,7 @@ pub(crate) struct Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.runner.demand().stop_all();
+        self.vacate();
     }
 }
 
@@ -93,6 +93,7 @@ impl Driver {
     ///
     /// The caches must have synced.
     pub async fn run(mut self, stop: CancellationToken) {
+        self.follow_buckets(env::now());
         let _relays = self.listen();
         self.at_work.cancel();
         let (runner, at_work) = (self.runner.clone(), self.runner.until_stopped());
@@ -108,6 +109,7 @@ impl Driver {
         // For its next driver, in a cluster that has been rebuilt.
         runner.controller.streams.lock().extend(streams);
         drop(at_work);
+        self.vacate();
         let _ = env::timeout(LAST_EVENTS, runner.recorder.flush()).await;
     }
 
@@ -130,6 +132,7 @@ impl Driver {
         let mut messages = Vec::new();
         loop {
             let (now, stopping) = (env::now(), stop.is_cancelled());
+            self.follow_buckets(now);
             self.scheduler.tick(now);
             self.sweep(now);
             while let Some(key) = self.scheduler.resume() {
@@ -168,6 +171,17 @@ impl Driver {
             streamed.into_iter().for_each(|key| self.wake_from_stream(key));
             tokio::task::coop::consume_budget().await;
         }
+    }
+
+    fn follow_buckets(&mut self, now: Instant) {
+        if let Some(tenancy) = &self.runner.tenancy {
+            tenancy.follow(&self.runner.controller.name, |buckets| self.scheduler.serve(buckets, now));
+            self.act_on_notices();
+        }
+    }
+
+    fn vacate(&self) {
+        self.runner.tenancy.iter().for_each(|it| it.follow(&self.runner.controller.name, |_| Buckets::NONE));
     }
 
     fn sweep(&mut self, now: Instant) {
@@ -256,11 +270,15 @@ impl Driver {
             Message::CameBack(key, grant) if self.scheduler.come_back(&key) => {
                 self.returning.entry(key).or_default().push(grant);
             }
-            Message::CameBack(..) => {}
+            Message::CameBack(..) | Message::Resharded => {}
             Message::Inspect(question) => question(&self.scheduler),
         }
+        self.act_on_notices();
+    }
+
+    fn act_on_notices(&mut self) {
         for notice in std::mem::take(&mut self.scheduler.notices) {
-            self.act_on(notice);
+            notices::act_on(&self.runner, notice, &mut self.tasks);
         }
     }
 
@@ -292,48 +310,5 @@ impl Driver {
         if let Some(error) = error.filter(|_| ended.keeps_conflicting) {
             self.runner.emit(key, Phase::Troubled(&format!("its runs keep meeting conflicts: {error}")));
         }
-    }
-
-    fn act_on(&mut self, notice: Notice) {
-        let runner = &self.runner;
-        match notice {
-            Notice::Gone(last) => {
-                runner.emit(&last.key, Phase::Gone);
-                runner.cleanups.lock().forget(runner.name(), last.uid());
-                runner.background.cancel_all_of(last.uid());
-                runner.strays.suspect(Suspect::ChildrenOf(Some(last.uid().into())));
-                if let Err(message) = contain(|| runner.controller.logic.gone(&last.key)) {
-                    let panic = Happening::Panic { code: "`on_gone`", object: Some(&last.key), message: &message };
-                    runner.client.connection().telemetry().emit(panic);
-                }
-                let may_exist = |spec: &CacheSpec| spec.is_selective() || !spec.covers(last.key.namespace());
-                if runner.primaries().is_some_and(|cache| may_exist(&cache.spec))
-                    && let Some(finalizer) = runner.finalizers().next()
-                {
-                    self.tasks.spawn(warn_if_stranded(runner.clone(), last, finalizer));
-                }
-            }
-            Notice::Slowed { key, reason } => {
-                let message = format!("its runs keep writing, so they are slowed: {reason}");
-                runner.emit(&key, Phase::Troubled(&message));
-                if let Some(primary) = runner.primary(&key) {
-                    runner.record_event(&primary, &Event::warning("Slowed", message));
-                }
-            }
-        }
-    }
-}
-
-/// Leaving the selectors is not deletion, so no cleanup is due. But nobody will remove the finalizer either.
-async fn warn_if_stranded(runner: Arc<Runner>, last: Arc<Record>, finalizer: String) {
-    let kind = &runner.controller.kind;
-    let fetch = Fetch { shape: Shape::Metadata, ..Fetch::latest(kind, &last.key) };
-    let Ok(Some(live)) = fetch.from(&runner.client.connection().transport).await else { return };
-    if live.uid() == last.uid() && live.has_finalizer(kind, &finalizer) && runner.primary(&last.key).is_none() {
-        let message = format!(
-            "it has left the controller's selectors or namespaces but keeps the finalizer {finalizer}; make it match again before deleting it"
-        );
-        runner.emit(&last.key, Phase::Troubled(&message));
-        runner.record_event(&last, &Event::warning("LeftSelector", message));
     }
 }

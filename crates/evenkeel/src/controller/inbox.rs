@@ -30,6 +30,8 @@ pub(super) enum Message {
     /// The state of a watch, a link or a kind has changed. `None` concerns every primary.
     State(Option<CacheId>, Arc<str>),
     Rescoped(CacheId),
+    /// The replica serves other buckets now.
+    Resharded,
     SteppedAside(Key),
     CameBack(Key, oneshot::Sender<()>),
     Inspect(Box<dyn FnOnce(&Scheduler) + Send>),

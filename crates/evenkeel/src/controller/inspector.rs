@@ -17,6 +17,10 @@ pub(crate) struct Inspector {
 }
 
 impl Inspector {
+    pub fn follow_buckets(&self) {
+        self.inbox.send(Message::Resharded);
+    }
+
     pub fn wake_all(&self, news: &Arc<str>) {
         if self.at_work.is_cancelled() {
             self.inbox.send(Message::State(None, news.clone()));

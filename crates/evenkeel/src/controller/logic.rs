@@ -21,24 +21,34 @@ pub(super) struct Callbacks<K, S> {
     pub cleanup: Option<Handler<K, S, Cleanup>>,
     pub on_failure: Option<Reporter<K, S>>,
     pub on_gone: Option<Forget<S>>,
+    pub on_moved: Option<Forget<S>>,
     pub is_paused: Option<Test<K>>,
 }
 
 impl<K, S> Callbacks<K, S> {
     pub fn new(state: S, reconcile: Handler<K, S, Action>) -> Self {
-        Self { state: Arc::new(state), reconcile, cleanup: None, on_failure: None, on_gone: None, is_paused: None }
+        Self {
+            state: Arc::new(state),
+            reconcile,
+            cleanup: None,
+            on_failure: None,
+            on_gone: None,
+            on_moved: None,
+            is_paused: None,
+        }
     }
 }
 
 impl<K, S> Clone for Callbacks<K, S> {
     fn clone(&self) -> Self {
-        let Self { state, reconcile, cleanup, on_failure, on_gone, is_paused } = self;
+        let Self { state, reconcile, cleanup, on_failure, on_gone, on_moved, is_paused } = self;
         Self {
             state: state.clone(),
             reconcile: reconcile.clone(),
             cleanup: cleanup.clone(),
             on_failure: on_failure.clone(),
             on_gone: on_gone.clone(),
+            on_moved: on_moved.clone(),
             is_paused: is_paused.clone(),
         }
     }
@@ -51,6 +61,7 @@ pub(super) trait Logic: Send + Sync {
     /// Fails if the primary does not decode.
     fn prepare(&self, primary: &Arc<Record>, cx: &AnyContext) -> Result<Box<dyn Prepared + '_>>;
     fn gone(&self, key: &Key);
+    fn moved(&self, key: &Key);
 }
 
 /// The callbacks, with one primary and one context to be called with. Each is `None` if the user gave none.
@@ -81,6 +92,12 @@ impl<K: Object, S: Send + Sync + 'static> Logic for Callbacks<K, S> {
 
     fn gone(&self, key: &Key) {
         if let Some(forget) = &self.on_gone {
+            forget(key, &self.state);
+        }
+    }
+
+    fn moved(&self, key: &Key) {
+        if let Some(forget) = &self.on_moved {
             forget(key, &self.state);
         }
     }

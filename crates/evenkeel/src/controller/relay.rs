@@ -34,8 +34,8 @@ impl Listener for Relay {
     fn health_changed(&self, feed: FeedId, mirror: &Mirror) {
         let Some((state, standings)) = &self.standings else { return };
         let standing = Standing::of(mirror);
-        let before = standings.lock().insert(feed, standing);
-        if before.is_some_and(|before| standing.is_news_after(before)) {
+        let before = standing.is_settled().then(|| standings.lock().insert(feed, standing)).flatten();
+        if before.is_some_and(|before| before != standing) {
             let change = if standing == Standing::Ready { "works again" } else { "has failed" };
             self.inbox.send(Message::State(Some(*state), format!("the watch `{}` {change}", mirror.spec).into()));
         }

@@ -10,6 +10,7 @@ use super::{
     logic::Prepared,
     outcome::{Action, Failure},
     recorder::Recorder,
+    tenancy::Tenancy,
 };
 use crate::{
     client::{
@@ -25,6 +26,7 @@ use crate::{
     model::{
         CacheSpec, ErrorKind, Freshness, Key, Result, Shape,
         panic::{contain, contain_async},
+        shard::bucket_of,
     },
 };
 use evenkeel_core::{
@@ -47,6 +49,10 @@ pub(crate) struct Runner {
     pub cleanups: Arc<Mutex<Cleanups>>,
     /// It has joined the running operator, whose readiness does not depend on it.
     pub is_added: bool,
+    /// Only if it is sharded, and the operator shards.
+    pub tenancy: Option<Arc<Tenancy>>,
+    /// By bucket, `client` behind that one's fence.
+    bucket_clients: Vec<Client>,
     pub(super) recorder: Arc<Recorder>,
     pub(super) background: Arc<Background>,
     pub(super) strays: Strays,
@@ -106,11 +112,33 @@ impl Runner {
             demand: Demand::new(links),
             stopped,
         });
-        Self { controller, client, cleanups: Arc::default(), is_added: false, recorder, background, strays, mandate }
+        let (cleanups, tenancy, bucket_clients) = Default::default();
+        Self {
+            controller,
+            client,
+            cleanups,
+            is_added: false,
+            tenancy,
+            bucket_clients,
+            recorder,
+            background,
+            strays,
+            mandate,
+        }
     }
 
     pub fn added(self) -> Self {
         Self { is_added: true, ..self }
+    }
+
+    pub fn sharded(self, tenancy: Option<Arc<Tenancy>>) -> Self {
+        let fences = tenancy.iter().flat_map(|tenancy| &tenancy.fences.buckets);
+        let bucket_clients = fences.map(|fence| Client(self.client.0.behind(fence.clone()))).collect();
+        Self { tenancy, bucket_clients, ..self }
+    }
+
+    fn client_for(&self, key: &Key) -> &Client {
+        if self.bucket_clients.is_empty() { &self.client } else { &self.bucket_clients[bucket_of(key)] }
     }
 
     pub fn demand(&self) -> &Demand {
@@ -170,13 +198,9 @@ impl Runner {
 
     /// Makes one run, and waits for its writes. `ask` hears of each question before it is answered.
     pub(super) async fn run(&self, key: &Key, ask: impl Fn(Interest) + Send + Sync + 'static) -> Finished {
-        let run = Arc::new(RunState::new(self.mandate.clone(), self.client.0.present(), key, ask));
-        let cx = AnyContext {
-            client: self.client.clone(),
-            run,
-            recorder: self.recorder.clone(),
-            background: self.background.clone(),
-        };
+        let client = self.client_for(key).clone();
+        let run = Arc::new(RunState::new(self.mandate.clone(), client.0.present(), key, ask));
+        let cx = AnyContext { client, run, recorder: self.recorder.clone(), background: self.background.clone() };
         // The user's values are dropped in here too, which may panic.
         let result = contain_async(self.call_user(&cx)).await.unwrap_or_else(|panic| Err(Failed::panicked(&panic)));
         cx.run.end().await;
@@ -196,7 +220,7 @@ impl Runner {
         };
         let Some(prepared) = prepared.filter(|_| failed.ending != Ending::Overtaken) else { return Err(failed) };
         let on_failure = async {
-            self.client.0.bare.check_fence()?;
+            cx.run.home.check_fence()?;
             match prepared.on_failure(failed.failure.clone()) {
                 Some(reporting) => reporting.await,
                 None => Ok(()),
@@ -230,7 +254,7 @@ impl Runner {
             message: &failed.message,
             last_conflict: last_conflict.as_ref(),
             primary_is_gone: self.primary(cx.run.key()).is_none(),
-            fence_is_closed: self.client.0.bare.check_fence().is_err(),
+            fence_is_closed: cx.run.home.check_fence().is_err(),
         });
         if ending.is_failure() {
             self.emit(cx.run.key(), Phase::Failed { code: "the run", message: &failed.message });
@@ -274,7 +298,7 @@ impl Runner {
             Duty::Hold(name) => *prepared = logic.prepare(&Box::pin(target.writer().hold(name, primary)).await?, cx)?,
             Duty::Reconcile => {}
         }
-        self.client.0.bare.check_fence()?;
+        cx.run.home.check_fence()?;
         prepared.reconcile().await
     }
 
@@ -285,7 +309,7 @@ impl Runner {
         name: &str,
         primary: &Record,
     ) -> Result<Action, Failure> {
-        self.client.0.bare.check_fence()?;
+        target.scope.client.check_fence()?;
         self.cleanups.lock().forget(self.name(), primary.uid());
         if let Some(cleanup) = prepared.cleanup()
             && let Some(next) = cleanup.await?.pending

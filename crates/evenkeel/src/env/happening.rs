@@ -7,6 +7,7 @@ use evenkeel_core::{
     object::Record,
     reflector::{self, Order},
     scheduler::{Ending, Started},
+    sharding,
     store::Query,
 };
 use std::time::Duration;
@@ -24,6 +25,10 @@ pub(crate) enum Happening<'a> {
     Election {
         lease: &'a Key,
         notice: &'a election::Notice,
+    },
+    Sharding {
+        lease: &'a Key,
+        notice: &'a sharding::Notice,
     },
     /// A request is about to be sent again.
     Retry {
@@ -98,6 +103,8 @@ pub(crate) enum Phase<'a> {
     /// So this run calls none of the user's code.
     Paused,
     Gone,
+    /// To another replica.
+    Moved,
 }
 
 /// One call of a run.

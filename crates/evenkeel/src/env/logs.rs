@@ -2,7 +2,7 @@
 
 use super::happening::{Act, Happening, Phase};
 use crate::model::{CacheSpec, Key};
-use evenkeel_core::{election, reflector};
+use evenkeel_core::{election, reflector, sharding};
 use tracing::{debug, error, info, trace, warn};
 
 pub(super) fn write(happening: &Happening<'_>) {
@@ -10,6 +10,7 @@ pub(super) fn write(happening: &Happening<'_>) {
         Happening::FeedOrder { feed, order } => debug!(cache = %feed, "{order}"),
         Happening::FeedNotice { feed, notice } => of_feed(feed, notice),
         Happening::Election { lease, notice } => of_election(lease, notice),
+        Happening::Sharding { lease, notice } => of_sharding(lease, notice),
         Happening::Overrun { controller, dropped } => warn!(
             controller,
             "{dropped} changes came faster than they could be followed, so every object runs again; \
@@ -58,6 +59,21 @@ fn of_election(lease: &Key, notice: &election::Notice) {
     }
 }
 
+fn of_sharding(lease: &Key, notice: &sharding::Notice) {
+    use sharding::Notice;
+    match notice {
+        Notice::Arrived { buckets, .. } => info!(%lease, "taking over {} buckets", buckets.len()),
+        Notice::Elected => info!(%lease, "this process leads, and so runs what is not sharded"),
+        Notice::Waiting(holder) => info!(%lease, "{holder:?} leads and does not shard, so this process waits"),
+        Notice::Disagrees(reason) => warn!(
+            %lease,
+            "refusing to join the replicas that shard: {reason}; this process waits until they have all stopped"
+        ),
+        Notice::Failing(error) => warn!(%lease, "{error}; retrying"),
+        Notice::Left => info!(%lease, "handed over its buckets"),
+    }
+}
+
 /// What comes from within a run has the controller and the object in its span.
 fn of_primary(controller: &str, object: &Key, phase: &Phase<'_>) {
     match phase {
@@ -76,6 +92,7 @@ fn of_primary(controller: &str, object: &Key, phase: &Phase<'_>) {
         }
         Phase::Troubled(message) => warn!(controller, %object, "{message}"),
         Phase::Paused => debug!("it is paused"),
+        Phase::Moved => debug!(controller, %object, "it has moved to another replica"),
         Phase::Gone => debug!(controller, %object, "it has left the cache"),
     }
 }

@@ -113,6 +113,8 @@ metrics! {
     hot_budget: Gauge = Gauge::default, "evenkeel_hot_set_budget_bytes", "The most that the hot set may take";
     tasks: Gauge = Gauge::default, "evenkeel_tasks", "Tasks alive on the operator's tokio runtime";
     oldest_wait: Gauge = Gauge::default, "evenkeel_queue_oldest_wait_seconds", "Longest present wait for a worker";
+    shard_buckets: Gauge = Gauge::default, "evenkeel_shard_buckets", "Buckets that this replica serves, of 128";
+    shard_replicas: Gauge = Gauge::default, "evenkeel_shard_replicas", "Replicas that shard, as this one last saw";
     cluster_up: Gauge = Gauge::default, "evenkeel_cluster_up", "1 while another cluster answers";
     cluster_watches: Gauge = Gauge::default, "evenkeel_cluster_watches", "Watches in another cluster";
     cluster_bytes: Gauge = Gauge::default, "evenkeel_cluster_cache_bytes", "Memory that the caches of another cluster hold";

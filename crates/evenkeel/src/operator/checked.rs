@@ -64,7 +64,20 @@ impl CheckedOperator {
             checks: operator.checks.validate().map(|()| operator.checks.into())?,
             name,
         };
+        options.shard.then(|| checked.check_shared_finalizers()).transpose()?;
         checked.check_names().map(|()| checked)
+    }
+
+    /// Controllers tell each other of their cleanups in memory.
+    fn check_shared_finalizers(&self) -> Result<()> {
+        let of = |is_sharded| self.controllers.iter().filter(move |it| it.settings.is_sharded == is_sharded);
+        let mut pairs = of(true).flat_map(|sharded| of(false).map(move |whole| (sharded, whole)));
+        pairs.find(|(sharded, whole)| sharded.shares_a_finalizer_with(whole)).map_or(Ok(()), |(sharded, whole)| {
+            Err(Error::misuse(format!(
+                "the controllers {:?} and {:?} share a finalizer, and only the first is sharded; shard both, or rename it",
+                sharded.name, whole.name
+            )))
+        })
     }
 
     fn check_names(&self) -> Result<()> {

@@ -111,7 +111,8 @@ impl Handle {
         })
     }
 
-    /// Whether this process holds the Lease. Always true without an election.
+    /// Whether this process holds the Lease. Always true without an election. Of replicas that shard, it
+    /// is true of the one that runs the tasks.
     pub fn is_leader(&self) -> bool {
         self.process.is_leader()
     }

@@ -1,9 +1,9 @@
 //! From declarations to running parts. Nothing here contacts the cluster.
 
 use super::{
-    campaign::Campaign,
     checked::CheckedOperator,
     declare::Operator,
+    election::Election,
     handle::Handle,
     life::Life,
     namespaces::Namespaces,
@@ -21,9 +21,8 @@ use crate::{
     client::state::ClientState,
     cluster::Connection,
     env::{self, Telemetry},
-    model::{Call, Key, Result},
+    model::{Call, Result},
 };
-use evenkeel_core::election::Fence;
 use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -55,11 +54,9 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Life>
     #[cfg(feature = "servers")]
     let mut servers = Servers::bind(&operator, &options, &connection, home)?;
 
-    let lease =
-        Key::from_parts(options.election_namespace.as_deref().unwrap_or(home), options.lease_name(&operator.name));
-    let fence = options.leader_elect.then(|| Arc::new(Fence::new(connection.id, lease)));
-    let campaign = fence.clone().map(|fence| Campaign::new(&connection, &operator.name, options.timings, fence));
-    let term = campaign.as_ref().map(|campaign| campaign.term.clone());
+    let election = Election::new(&connection, &operator, &options, home);
+    let term = election.as_ref().map(Election::term);
+    let fence = term.as_ref().map(|term| term.fence.clone());
     let namespaces = Namespaces::new(&connection, &options, term.clone())?;
     let client_behind = |fence| {
         let bare = ClientState::new(&connection, operator.name.clone()).behind(fence).reading_live_until_synced();
@@ -74,6 +71,7 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Life>
         controllers: Default::default(),
         last_clients: Default::default(),
         fence,
+        tenancy: election.as_ref().and_then(Election::tenancy),
         namespaces,
         links: Arc::default(),
         defaults: operator.defaults,
@@ -95,15 +93,14 @@ pub(super) async fn launch(operator: Operator, options: Options) -> Result<Life>
     }
     #[cfg(feature = "servers")]
     {
-        let (holder, hosts) =
-            (campaign.as_ref().map(|campaign| campaign.holder.subscribe()), options.serving.debug_hosts);
+        let (holder, hosts) = (election.as_ref().map(Election::leader), options.serving.debug_hosts);
         servers.serve(&process, history.map(|history| Page { process: process.clone(), history, holder, hosts }))?;
     }
     Ok(Life {
         process,
         crds: options.install_crds.then_some(operator.crds),
         supervisor,
-        campaign,
+        election,
         asked_to_add,
         #[cfg(feature = "servers")]
         servers,

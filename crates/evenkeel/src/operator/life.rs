@@ -2,7 +2,7 @@
 
 #[cfg(feature = "servers")]
 use super::servers::Servers;
-use super::{added::Addition, campaign::Campaign, crds, process::Process, stage::Stage, supervisor::Supervisor};
+use super::{added::Addition, crds, election::Election, process::Process, stage::Stage, supervisor::Supervisor};
 use crate::{
     env::{sleep, timeout},
     model::{Error, ErrorKind, Result, panic::contain_async},
@@ -25,7 +25,7 @@ pub(super) struct Life {
     /// `None` unless they are to be installed.
     pub crds: Option<Vec<Value>>,
     pub supervisor: Supervisor,
-    pub campaign: Option<Campaign>,
+    pub election: Option<Election>,
     pub asked_to_add: mpsc::UnboundedReceiver<Addition>,
     #[cfg(feature = "servers")]
     pub servers: Servers,
@@ -123,10 +123,10 @@ impl Life {
                 None => Ok(()),
             }
         });
-        if let Some(campaign) = self.campaign.take() {
-            let campaign = campaign.run(self.process.clone(), parts.resign.clone());
+        if let Some(election) = self.election.take() {
+            let election = election.run(self.process.clone(), parts.resign.clone());
             let background = &self.process.connection.background;
-            parts.election.spawn_on(background.adopt(Sender::Lease, campaign), background.runtime());
+            parts.election.spawn_on(background.adopt(Sender::Lease, election), background.runtime());
         }
         self.supervisor.prepared.cancel();
         parts

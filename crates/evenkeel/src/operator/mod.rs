@@ -11,11 +11,13 @@ mod checked;
 pub(crate) mod cli;
 mod crds;
 pub(crate) mod declare;
+mod election;
 mod exposition;
 pub(crate) mod handle;
 #[cfg(feature = "servers")]
 mod health;
 mod launch;
+mod lease;
 mod life;
 #[cfg(feature = "cli")]
 mod manifests;
@@ -28,7 +30,9 @@ mod probes;
 mod process;
 #[cfg(feature = "servers")]
 mod servers;
+mod sharing;
 mod stage;
+mod succession;
 mod supervisor;
 #[cfg(test)]
 mod supervisor_tests;

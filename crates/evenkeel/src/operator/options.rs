@@ -22,6 +22,7 @@ pub struct Options {
     pub(super) install_namespace: Option<String>,
     pub(super) install_crds: bool,
     pub(super) leader_elect: bool,
+    pub(super) shard: bool,
     pub(super) election_namespace: Option<String>,
     pub(super) election_id: Option<String>,
     pub(super) timings: Timings,
@@ -59,6 +60,7 @@ impl Default for Options {
             install_namespace: None,
             install_crds: false,
             leader_elect: false,
+            shard: false,
             election_namespace: None,
             election_id: None,
             timings: Timings::default(),
@@ -118,6 +120,14 @@ impl Options {
         Self { leader_elect: elect, ..self }
     }
 
+    /// Has the replicas divide the primaries of each [`sharded`](crate::Controller::sharded) controller among them. One of
+    /// them runs the other controllers and the tasks. It turns the election on, and uses its Lease and its timings.
+    ///
+    /// Replicas that shard and replicas that only elect never work at once, so a rolling update may turn it on or off.
+    pub fn shard(self, shard: bool) -> Self {
+        Self { shard, leader_elect: self.leader_elect || shard, ..self }
+    }
+
     /// The Lease's name, if it is not the operator's. Give the `LeaderElectionID` of the operator that this one replaces,
     /// and the two never work at once.
     ///
@@ -172,6 +182,9 @@ impl Options {
     }
 
     pub(super) fn check(&self) -> Result<()> {
+        if self.shard && !self.leader_elect {
+            return Err(Error::config("sharding needs the election; leave that on, or do not shard"));
+        }
         if self.selector()?.is_some() && self.namespaces.is_some() {
             return Err(Error::config("there are both namespaces and a namespace selector; keep one"));
         }

@@ -11,6 +11,7 @@ use crate::{
         inspector::Inspector,
         needs::{Defaults, Needs},
         runner::Runner,
+        tenancy::Tenancy,
     },
     env::{self, Happening, metrics::series},
     model::{Result, backoff::PERSISTENT, panic::contain},
@@ -36,6 +37,8 @@ pub(super) struct Process {
     pub last_clients: OnceLock<Vec<Client>>,
     /// `None` without an election.
     pub fence: Option<Arc<Fence>>,
+    /// `None` unless it shards.
+    pub tenancy: Option<Arc<Tenancy>>,
     /// `None` if it serves all.
     pub namespaces: Option<Namespaces>,
     pub links: Arc<Links>,
@@ -55,6 +58,10 @@ pub(super) struct Process {
 impl Process {
     pub fn controllers(&self) -> Vec<Inspector> {
         self.controllers.lock().clone()
+    }
+
+    pub fn sharded_controllers(&self) -> Vec<Inspector> {
+        self.controllers.lock().iter().filter(|it| it.runner.tenancy.is_some()).cloned().collect()
     }
 
     /// Its own, and those of the controllers that it began with.
@@ -83,10 +90,8 @@ impl Process {
             return runner;
         };
         let shares_it = |other: &&Inspector| {
-            let (ours, its) = (&runner.controller, &other.runner.controller);
             other.runner.client.connection().id == runner.client.connection().id
-                && its.kind.same_resource(&ours.kind)
-                && its.settings.finalizer == ours.settings.finalizer
+                && other.runner.controller.shares_a_finalizer_with(&runner.controller)
         };
         if let Some(other) = self.controllers().iter().find(shares_it) {
             runner.cleanups = other.runner.cleanups.clone();

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     client::{Client, state::ClientState},
-    controller::{checked::CheckedController, driver::Driver, meters::Meters, runner::Runner},
+    controller::{checked::CheckedController, driver::Driver, meters::Meters, runner::Runner, tenancy::Tenancy},
     env::{self, Happening},
     model::{Error, Result},
 };
@@ -48,8 +48,11 @@ impl Supervisor {
     /// Its metrics exist from now on. It begins once its caches have synced and this process leads.
     pub fn start_controller(&mut self, controller: CheckedController) -> Result<()> {
         self.take_seat(&controller, true)?;
-        let driver = Driver::new(self.process.enrol(self.runner(controller)?))?;
-        let turn = self.turn(self.process.stop.clone());
+        let tenancy = self.process.tenancy.clone().filter(|_| controller.settings.is_sharded);
+        let mut turn = self.turn(self.process.stop.clone());
+        // Its driver waits for buckets instead.
+        turn.term.take_if(|_| tenancy.is_some());
+        let driver = Driver::new(self.process.enrol(self.runner(controller, tenancy)?))?;
         self.process.controllers.lock().push(driver.inspector());
         self.work.spawn(async move {
             if turn.comes(&driver.runner.client).await? {
@@ -60,11 +63,12 @@ impl Supervisor {
         Ok(())
     }
 
-    fn runner(&self, controller: CheckedController) -> Result<Runner> {
+    fn runner(&self, controller: CheckedController, tenancy: Option<Arc<Tenancy>>) -> Result<Runner> {
         let Process { connection, fence, links, .. } = &*self.process;
-        let bare = ClientState::new(connection, controller.manager.clone()).behind(fence.clone());
+        let fence = tenancy.as_ref().map(|tenancy| &tenancy.fences.member).or(fence.as_ref());
+        let bare = ClientState::new(connection, controller.manager.clone()).behind(fence.cloned());
         let client = self.process.client_with(bare, &controller.needs)?;
-        Ok(Runner::new(Arc::new(controller), client, links.clone()))
+        Ok(Runner::new(Arc::new(controller), client, links.clone()).sharded(tenancy))
     }
 
     /// Returns what frees it.
@@ -85,7 +89,8 @@ impl Supervisor {
     /// Nothing that befalls an added controller stops the operator.
     pub fn add(&mut self, Addition { controller, abroad, reply }: Addition) {
         let is_at_home = abroad.as_ref().is_none_or(|(_, venue)| venue.destination.cluster.is_none());
-        let added = self.take_seat(&controller, is_at_home).and_then(|ended| {
+        let seat = self.check_finalizer(&controller, is_at_home).and_then(|()| self.take_seat(&controller, is_at_home));
+        let added = seat.and_then(|ended| {
             let added = Added { name: controller.name.clone(), stop: self.process.stop.child_token(), ended };
             let (frees_the_seat, turn) = (added.ended.clone().drop_guard(), self.turn(added.stop.clone()));
             let service = match abroad {
@@ -102,8 +107,17 @@ impl Supervisor {
         let _ = reply.send(added);
     }
 
+    fn check_finalizer(&self, added: &CheckedController, is_at_home: bool) -> Result<()> {
+        let sharded = self.process.sharded_controllers();
+        let other = sharded.iter().find(|it| is_at_home && it.runner.controller.shares_a_finalizer_with(added));
+        other.map_or(Ok(()), |other| {
+            let (name, other) = (&added.name, other.runner.name());
+            Err(Error::misuse(format!("the controller {name:?} has the finalizer of the sharded {other:?}; rename it")))
+        })
+    }
+
     fn serve_at_home(&self, controller: CheckedController, turn: Turn) -> Result<BoxFuture<'static, Result<()>>> {
-        let driver = Driver::new(self.process.enrol(self.runner(controller)?.added()))?;
+        let driver = Driver::new(self.process.enrol(self.runner(controller, None)?.added()))?;
         let shown = self.process.show(driver.inspector());
         Ok(Box::pin(async move {
             let (_shown, client) = (shown, driver.runner.client.clone());
@@ -183,7 +197,7 @@ impl Turn {
                 }
                 term.lead(&client.present()).await?;
             }
-            Ok(client.bare.check_fence().is_ok())
+            Ok(self.term.is_none() || client.bare.check_fence().is_ok())
         };
         self.stop.run_until_cancelled(wait).await.unwrap_or(Ok(false))
     }

@@ -56,7 +56,7 @@ impl Term {
     /// It does nothing before the election.
     pub fn inherit(&self, client: &ClientState) {
         let Some(inherited) = self.inherited.get() else { return };
-        for (_, feed) in feeds(client) {
+        for (_, feed) in client.feeds() {
             let version = inherited.get(&feed.spec.to_string());
             feed.update(|mirror| mirror.inherit(version));
         }
@@ -66,7 +66,7 @@ impl Term {
     pub async fn lead(&self, client: &ClientState) -> Result<()> {
         self.elected.cancelled().await;
         self.inherit(client);
-        let waits = feeds(client).map(|(used, feed)| self.catch_up(used, feed, client));
+        let waits = client.feeds().map(|(used, feed)| self.catch_up(used, feed, client));
         try_join_all(waits).await.map(drop)
     }
 
@@ -103,7 +103,7 @@ impl Term {
     pub async fn end(&self, clients: &[Client], connection: &Connection) -> Positions {
         self.fence.close();
         let clients: Vec<_> = clients.iter().map(|client| client.0.present()).collect();
-        let feeds = || clients.iter().flat_map(|client| feeds(client)).map(|(_, feed)| feed);
+        let feeds = || clients.iter().flat_map(|client| client.feeds()).map(|(_, feed)| feed);
         let is_writing = || !connection.writes.lock().is_empty();
         let is_unsure = |feed: &Feed| feed.read(|mirror| mirror.has_caught_up() && mirror.bequest().is_none());
         let (deadline, mut positions) = (env::now() + PARTING_PATIENCE, Positions::default());
@@ -123,8 +123,4 @@ impl Term {
         }
         positions
     }
-}
-
-fn feeds(client: &ClientState) -> impl Iterator<Item = (&CacheUse, &Feed)> {
-    client.caches.iter().flat_map(|used| used.cache.feeds(None).map(move |feed| (used, feed)))
 }

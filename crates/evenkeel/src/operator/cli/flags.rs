@@ -70,6 +70,9 @@ pub(super) struct Flags {
     /// Run controllers only while holding the operator's Lease
     #[arg(long, help_heading = "Election", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
     leader_elect: Option<bool>,
+    /// Divide the work of the controllers that allow it among the replicas; implies --leader-elect
+    #[arg(long, help_heading = "Election", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    shard: Option<bool>,
     /// The Lease's name [default: the operator's name]
     #[arg(long, help_heading = "Election", value_name = "NAME")]
     leader_election_id: Option<String>,
@@ -237,7 +240,8 @@ impl Flags {
             .install_crds(self.install_crds == Some(true))
             .cache_sync_timeout(self.cache_sync_timeout)
             .shutdown_grace(self.shutdown_grace)
-            .leader_elect(self.leader_elect == Some(true))
+            .shard(self.shard == Some(true))
+            .leader_elect(self.leader_elect.or(self.shard) == Some(true))
             .leader_election_timings(
                 self.leader_elect_lease_duration,
                 self.leader_elect_renew_deadline,

@@ -20,6 +20,8 @@ const ANSWER: Duration = Duration::from_secs(2);
 const LIVENESS_PERIOD: Duration = Duration::from_secs(20);
 /// Kubernetes' default, after which it calls a rollout failed.
 const PROGRESS_DEADLINE: i32 = 600;
+/// How many replicas shard at first.
+const SHARDS: i32 = 3;
 /// A process without capabilities can bind no lower one, unless its Pod says so.
 const LOWEST_FREE_PORT: u16 = 1024;
 
@@ -31,7 +33,7 @@ pub(super) fn object(install: &Install<'_>, image: &str, args: &[String]) -> Val
     let mut deployment = install.object("apps/v1", "Deployment", Some(&install.namespace), &install.operator.name);
     deployment["spec"] = json!({
         // Requests fail while no replica serves their webhook.
-        "replicas": if has_webhooks && options.leader_elect { 2 } else { 1 },
+        "replicas": if options.shard { SHARDS } else if has_webhooks && options.leader_elect { 2 } else { 1 },
         "selector": {"matchLabels": install.labels()},
         "template": {"metadata": {"labels": install.labels()}, "spec": pod},
     });

@@ -82,7 +82,7 @@ impl Observer for History {
                     it.past.record(key, PastRun { took_seconds: took.as_secs_f64(), outcome: *ending, error, ..run });
                 }
             }),
-            Phase::Gone => self.change(controller, |it| it.past.forget(key)),
+            Phase::Gone | Phase::Moved => self.change(controller, |it| it.past.forget(key)),
             Phase::Failed { .. } | Phase::Troubled(_) | Phase::Paused => {}
         }
     }

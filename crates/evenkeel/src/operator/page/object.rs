@@ -9,6 +9,7 @@ use super::{
 };
 
 pub(super) fn render(operator: &str, view: &ObjectView, place: &Place) -> Html {
+    let on_replica = view.replica.as_ref().map(|replica| format!("on {replica}"));
     let timer = view.timer.as_ref().map_or("No timer is set.".into(), |timer| {
         format!("If nothing changes, it runs in {}: {}.", duration(timer.in_seconds), timer.cause)
     });
@@ -19,7 +20,7 @@ pub(super) fn render(operator: &str, view: &ObjectView, place: &Place) -> Html {
 <section><h2>Waits on</h2>{}<p class="faint">A change to any of these wakes it. {} {}</p></section></div>"#,
         view.kind,
         view.object,
-        badge("plain", view.state),
+        Html::all([view.state.into()].into_iter().chain(on_replica).map(|text: String| badge("plain", text))),
         Html::all(view.slowed.then(|| badge("warn", "slowed: its runs keep writing"))),
         view.controller,
         view.runs.len(),

@@ -4,13 +4,16 @@ use super::{
     html::{Html, ago, badge, count, document, duration, html, outcome},
     place::Place,
     runs::Summary,
-    views::{CacheView, ClusterView, ControllerView, Overview, Rows},
+    views::{CacheView, ClusterView, ControllerView, Overview, ReplicaView, Rows},
 };
 
 pub(super) fn render(overview: &Overview, place: &Place) -> Html {
     let standing = match (overview.election, overview.leading, &overview.leader) {
         (false, ..) => badge("plain", "no election"),
         (_, true, leader) => badge("good", format_args!("this process leads, as {}", leader.as_deref().unwrap_or("?"))),
+        (_, false, Some(leader)) if !overview.replicas.is_empty() => {
+            badge("good", format_args!("sharding: {leader} leads"))
+        }
         (_, false, Some(leader)) => badge("warn", format_args!("standby: {leader} leads")),
         (_, false, None) => badge("warn", "standby: nobody leads"),
     };
@@ -23,13 +26,14 @@ pub(super) fn render(overview: &Overview, place: &Place) -> Html {
         r#"<div class="title"><h1>Controllers</h1>{}{}<form action="./" role="search">
 <input type="search" name="search" value="{}" placeholder="Find namespace/name" aria-label="Find an object"></form></div>
 {}<div class="title"><h1 id="caches">Caches</h1></div><section><table><thead><tr><th>Cache<th class="number">Objects
-<th class="number">Memory<th class="number">Last contact<th>State</thead>{}</table></section>{}"#,
+<th class="number">Memory<th class="number">Last contact<th>State</thead>{}</table></section>{}{}"#,
         standing,
         shortcut,
         place.search,
         Html::all(overview.controllers.iter().map(|view| controller(view, place))),
         Html::all(overview.caches.iter().map(cache)),
         Html::all((!overview.clusters.is_empty()).then(|| clusters(&overview.clusters))),
+        Html::all((!overview.replicas.is_empty()).then(|| replicas(&overview.replicas))),
     );
     document(&overview.operator, &overview.operator, place, body)
 }
@@ -137,6 +141,16 @@ fn clusters(views: &[ClusterView]) -> Html {
     html!(
         r#"<div class="title"><h1 id="clusters">Other clusters</h1></div><section><table><thead><tr><th>Cluster
 <th class="number">Watches<th class="number">Memory<th>State</thead>{}</table></section>"#,
+        Html::all(views.iter().map(row))
+    )
+}
+
+fn replicas(views: &[ReplicaView]) -> Html {
+    let row =
+        |view: &ReplicaView| html!(r#"<tr><td><code>{}</code><td class="number">{}"#, view.name, count(view.buckets));
+    html!(
+        r#"<div class="title"><h1 id="replicas">Replicas</h1></div><section><table><thead><tr><th>Replica
+<th class="number">Buckets</thead>{}</table></section>"#,
         Html::all(views.iter().map(row))
     )
 }

@@ -5,7 +5,7 @@ use super::{
     html::Html,
     object, overview,
     place::Place,
-    views::{self, CacheView, Overview},
+    views::{self, CacheView, Overview, ReplicaView},
 };
 use crate::{
     model::{HashSet, Key},
@@ -97,6 +97,7 @@ impl Page {
             last_contact_seconds: status.last_contact().map(|silence| silence.as_secs_f64()),
             error: status.error().map(ToString::to_string),
         });
+        let replicas = self.process.tenancy.iter().flat_map(|tenancy| tenancy.replicas());
         Overview {
             operator: self.process.name.clone(),
             election: self.holder.is_some(),
@@ -104,6 +105,7 @@ impl Page {
             leader: self.holder.as_ref().map(|holder| holder.borrow().clone()).filter(|holder| !holder.is_empty()),
             controllers,
             caches: caches.collect(),
+            replicas: replicas.map(|(name, buckets)| ReplicaView { name, buckets: buckets.len() }).collect(),
             clusters: self.process.open_links().into_iter().map(|(name, link)| views::cluster(name, &link)).collect(),
         }
     }

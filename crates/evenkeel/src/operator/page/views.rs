@@ -31,6 +31,14 @@ pub(super) struct Overview {
     pub controllers: Vec<ControllerView>,
     pub caches: Vec<CacheView>,
     pub clusters: Vec<ClusterView>,
+    /// Those that shard.
+    pub replicas: Vec<ReplicaView>,
+}
+
+#[derive(Serialize)]
+pub(super) struct ReplicaView {
+    pub name: String,
+    pub buckets: usize,
 }
 
 #[derive(Serialize)]
@@ -86,6 +94,8 @@ pub(super) struct ObjectView {
     pub kind: String,
     pub object: String,
     pub state: &'static str,
+    /// Who has its bucket, if it is sharded.
+    pub replica: Option<String>,
     pub slowed: bool,
     pub timer: Option<Timer>,
     pub waits_on: Vec<Wait>,
@@ -172,6 +182,12 @@ pub(super) async fn object(inspector: &Inspector, history: &History, key: Key) -
         kind: runner.controller.kind.to_string(),
         object: key.to_string(),
         state: state.position,
+        replica: runner
+            .tenancy
+            .iter()
+            .flat_map(|it| it.replicas())
+            .find(|(_, buckets)| buckets.has(&key))
+            .map(|it| it.0),
         slowed: state.slowed,
         timer: state.timer.map(|(due, cause)| Timer {
             cause: cause.to_string(),

@@ -1,24 +1,5 @@
 //! Kinds, namespaces, controllers and clusters that come and go while an operator runs.
 
-/// Makes two tests of each body, which takes a [`Stage`]: one on real servers, and one simulated.
-macro_rules! on_both {
-    ($($body:ident),* $(,)?) => {
-        mod real {
-            $(#[tokio::test]
-            async fn $body() {
-                super::$body(super::Stage::real().await).await;
-            })*
-        }
-
-        mod simulated {
-            $(#[test]
-            fn $body() {
-                evenkeel_test::simulate(async |_| super::$body(super::Stage::simulated().await).await);
-            })*
-        }
-    };
-}
-
 mod accounts;
 mod added;
 mod any_kind;

@@ -53,6 +53,8 @@ pub enum Job {
     OnePod,
     /// For each Site, read a ConfigMap and a ServiceAccount in the cluster of its own Secret.
     Clusters,
+    /// For each Site, wait 50 ms, again and again.
+    Waits,
 }
 
 /// A contestant's arguments.

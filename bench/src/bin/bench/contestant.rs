@@ -27,6 +27,7 @@ const fn contestant(name: &'static str, program: &'static str, settings: &'stati
 
 pub const EVENKEEL: Contestant = contestant("evenkeel", "evenkeel", "");
 pub const EVENKEEL_ELECTED: Contestant = Contestant { settings: "elect", ..EVENKEEL };
+pub const EVENKEEL_SHARDED: Contestant = Contestant { settings: "shard", ..EVENKEEL };
 pub const DOWNLOAD: Contestant = contestant("bare download", "download", "");
 pub const KUBE: Contestant = contestant("kube-runtime", "kube-runtime", "");
 pub const KUBE_LEAN: Contestant = contestant("kube-runtime, lean", "kube-runtime", "trim,stream,one-thread,careful");

@@ -20,6 +20,7 @@ mod relay;
 mod report;
 mod scenario;
 mod shapes;
+mod shards;
 mod silence;
 mod site_tests;
 mod stage;

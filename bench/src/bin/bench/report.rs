@@ -84,6 +84,10 @@ rows! {
     NAMESPACES_RATIO: "The same against the cluster-wide operator", "×", AtMost(1.5);
     CLUSTERS_THREADS: "200 other clusters against one: further threads", "", AtMost(0.0);
     CLUSTERS_MEMORY: "200 other clusters against one: further peak memory for each", "MiB", AtMost(1.0);
+    SHARDS_THREE: "Three replicas that shard against one, with runs that wait 50 ms: time for as many runs", "×", AtMost(0.37);
+    SHARDS_TEN: "The same with ten replicas", "×", None;
+    SHARD_REQUESTS: "Three replicas that shard: requests of each for the Lease", "a second", None;
+    SHARD_REQUESTS_TEN: "The same with ten replicas", "a second", None;
     SILENCE: "A connection falls silent: time until a change is seen", "s", AtMost(15.0);
     ELECTED_START: "A start with election, over 20,000 Pods: bytes received", "lists", AtMost(1.05);
     HAND_OVER: "A clean hand-over: bytes received", "% of a list", AtMost(5.0);

@@ -6,7 +6,7 @@ use crate::{
     operators,
     populated::Populated,
     report::Results,
-    silence, site_tests,
+    shards, silence, site_tests,
     stage::Stage,
 };
 use anyhow::{Context, Result};
@@ -56,6 +56,8 @@ pub enum Scenario {
     Namespaces,
     /// Read in 200 other clusters
     Clusters,
+    /// Divide runs that wait among three replicas, and among ten
+    Shards,
     /// Replace a connection that has fallen silent
     Silence,
     /// Run the tests of the site example on a simulated cluster and on a real one
@@ -129,6 +131,7 @@ impl Scenario {
             Self::Burst => descriptors::burst(&stage().await?, results).await,
             Self::Namespaces => descriptors::namespaces(&stage().await?, results).await,
             Self::Clusters => clusters::measure(&stage().await?, results).await,
+            Self::Shards => shards::measure(&stage().await?, results).await,
             Self::Silence => silence::measure(&stage().await?, results).await,
             Self::Simulated => site_tests::measure(args.rounds, results),
             Self::Stay => caches::stay(&stage().await?, args).await,

@@ -1,4 +1,4 @@
-//! evenkeel as an operator under load, on its defaults. The setting `elect` turns the election on.
+//! evenkeel as an operator under load, on its defaults. The setting `elect` turns the election on, and `shard` shards.
 
 use anyhow::{Context as _, Result, bail};
 use bench::{
@@ -11,6 +11,7 @@ use bench::{
 use evenkeel::{Object, Options, Remote, View, prelude::*};
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Secret, Service, ServiceAccount};
+use std::time::Duration;
 
 static ZONES: View<Node, Option<String>> = View::new("zone", |node| node.labels().get(ZONE).cloned());
 
@@ -34,9 +35,11 @@ async fn main() -> Result<()> {
         }
         Job::OnePod => operator.controller(tallied(one_pod).reads::<Pod>()),
         Job::Clusters => operator.controller(tallied(clusters).reads::<Secret>()),
+        Job::Waits => operator.controller(Controller::new("load", waits).sharded()),
         _ => bail!("that is a job for another program"),
     };
-    let mut options = Options::default().kubeconfig(&task.kubeconfig).leader_elect(task.has("elect"));
+    let mut options =
+        Options::default().kubeconfig(&task.kubeconfig).leader_elect(task.has("elect")).shard(task.has("shard"));
     if !task.namespace.is_empty() {
         options = options.namespaces(task.namespace.split(','));
     }
@@ -131,4 +134,10 @@ async fn clusters(site: Arc<Site>, cx: Context<Site>) -> Result<u64> {
     let key = Key::new(SHARED, SPREAD);
     let found = cluster.get::<ConfigMap>(&key).await?.zip(cluster.get::<ServiceAccount>(&key).await?);
     Ok(found.is_some().into())
+}
+
+async fn waits(site: Arc<Site>, _: Context<Site>) -> Result<Action> {
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    tally::ran(&*site, 0);
+    Ok(Action::after(Duration::from_millis(1)))
 }

@@ -17,7 +17,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-const TICK: Duration = Duration::from_millis(250);
 const WATCH: &str = "objects";
 
 enum Role {
@@ -43,9 +42,10 @@ struct Process {
     running: Buckets,
 }
 
-#[derive(Default)]
 struct World {
     random: fastrand::Rng,
+    /// A request takes this long, so only one write of the Lease can succeed in it.
+    tick: Duration,
     lease: Option<Lease>,
     /// Earlier versions of it, which a watch may show late.
     history: Vec<Option<Lease>>,
@@ -78,8 +78,9 @@ impl Process {
 }
 
 impl World {
-    fn new(random: fastrand::Rng) -> Self {
-        Self { random, written: vec![0; BUCKETS], ..Self::default() }
+    fn new(random: fastrand::Rng, tick: Duration) -> Self {
+        let (lease, history, serial, processes, requests, answers, version) = Default::default();
+        Self { random, tick, lease, history, serial, processes, requests, answers, version, written: vec![0; BUCKETS] }
     }
 
     fn spawn(&mut self, shards: bool) {
@@ -254,7 +255,7 @@ impl World {
         self.random.shuffle(&mut self.processes);
         for index in (0..self.processes.len()).rev() {
             let process = &mut self.processes[index];
-            process.now += TICK.mul_f64(process.rate);
+            process.now += self.tick.mul_f64(process.rate);
             process.cut_off_for = process.cut_off_for.saturating_sub(1);
             if process.paused_for > 0 {
                 process.paused_for -= 1;
@@ -301,7 +302,7 @@ impl World {
 #[test]
 fn no_bucket_has_two_holders_or_a_stale_one_and_all_are_served_once_the_trouble_ends() {
     for_each_seed(100, |random| {
-        let mut world = World::new(random);
+        let mut world = World::new(random, Duration::from_millis(250));
         (0..3).for_each(|_| world.spawn(true));
         let may_not_shard = world.random.u8(..3) == 0;
         for _ in 0..4 {
@@ -325,7 +326,7 @@ fn a_join_moves_only_what_the_newcomer_takes_and_nobody_has_much_over_its_share(
     let mut sizes = [0; BUCKETS];
     (0..10_000).for_each(|n| sizes[bucket_of(&Key::new(format!("team-{}", n % 7), format!("site-{n}")))] += 1);
     for_each_seed(5, |random| {
-        let (mut world, mut before) = (World::new(random), Vec::<(String, Buckets)>::new());
+        let (mut world, mut before) = (World::new(random, Duration::from_millis(50)), Vec::<(String, Buckets)>::new());
         for count in 1..=10 {
             world.spawn(true);
             let after = world.settle();

@@ -20,8 +20,12 @@ impl Program {
     }
 
     pub fn with(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        Self::of(PROGRAM, prepare)
+    }
+
+    pub fn of(program: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let log = tempfile::NamedTempFile::new().unwrap();
-        let mut command = Command::new(PROGRAM);
+        let mut command = Command::new(program);
         command.env_clear().args(["--health-probe-bind-address=0", "--metrics-bind-address=0"]);
         Self { child: prepare(&mut command).stderr(log.reopen().unwrap()).spawn().unwrap(), log }
     }

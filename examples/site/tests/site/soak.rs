@@ -3,12 +3,15 @@
 //! In the first half, any replica may be killed or paused. In the second the leader is spared, so that its footprint
 //! can be followed.
 
-use crate::{process::Program, support::PROGRAM};
+use crate::{
+    replicas::{Replica, check_writes},
+    support::PROGRAM,
+};
 use evenkeel::{
     Client, Key, Patch,
     kube::{ResourceExt, core::PartialObjectMeta},
 };
-use evenkeel_test::{Cluster, Match, Proxy, Reply, eventually, scrape};
+use evenkeel_test::{Cluster, Match, Reply, eventually};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Service},
@@ -17,7 +20,6 @@ use serde_json::{Value, json};
 use site_operator::Site;
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
     time::{Duration, Instant},
 };
 use tokio::time::sleep;
@@ -26,47 +28,16 @@ const SITES: usize = 2000;
 const SITES_PER_CONTENT: usize = 5;
 const WATCHED: [&str; 4] = ["sites", "configmaps", "deployments", "services"];
 
-struct Replica {
-    program: Program,
-    proxy: Proxy,
-    /// Each pause's start and end.
-    pauses: Vec<(Instant, Instant)>,
-}
-
-impl Replica {
-    async fn start(config: kube::Config) -> Self {
-        let proxy = Proxy::start(config).await.unwrap();
-        let program = Program::start(proxy.kubeconfig(), &["--leader-elect", "--metrics-bind-address=127.0.0.1:0"]);
-        program.says("is listening").await;
-        Self { program, proxy, pauses: Vec::new() }
-    }
-
-    fn metric(&self, name: &str) -> Option<f64> {
-        let log = self.program.log();
-        let (_, text) = scrape::get(log.split("address=").nth(1)?.split_whitespace().next()?, "/metrics")?;
-        scrape::sum(text.lines(), name)
-    }
-
-    /// Resident MiB, tasks and file descriptors.
-    fn footprint(&self) -> Option<[f64; 3]> {
-        let process = format!("/proc/{}", self.program.id());
-        let status = fs::read_to_string(format!("{process}/status")).ok()?;
-        let resident: f64 = status.split("VmRSS:").nth(1)?.split_whitespace().next()?.parse().ok()?;
-        let descriptors = fs::read_dir(format!("{process}/fd")).ok()?.count();
-        Some([resident / 1024.0, self.metric("evenkeel_tasks")?, descriptors as f64])
-    }
-}
-
-fn key(prefix: &str, number: usize) -> Key {
+pub fn key(prefix: &str, number: usize) -> Key {
     Key::new("default", format!("{prefix}-{number}"))
 }
 
-async fn put_site(user: &Client, number: usize, replicas: u8) -> bool {
+pub async fn put_site(user: &Client, number: usize, replicas: u8) -> bool {
     let spec = json!({"content": key("content", number / SITES_PER_CONTENT).name(), "replicas": replicas});
     user.patch::<Site>(key("site", number), Patch::apply(json!({"spec": spec}))).await.is_ok()
 }
 
-async fn put_content(user: &Client, number: usize, page: u8) -> bool {
+pub async fn put_content(user: &Client, number: usize, page: u8) -> bool {
     user.patch::<ConfigMap>(key("content", number), Patch::apply(json!({"data": {"page": page.to_string()}})))
         .await
         .is_ok()
@@ -140,35 +111,19 @@ async fn faults(user: &Client) -> Result<Vec<String>, evenkeel::Error> {
     Ok(faults)
 }
 
-/// Returns how often the Lease changed hands. Fails if a replica wrote after another had taken it.
-fn check_terms(replicas: &[Replica]) -> usize {
-    let mut writes = Vec::new();
-    for (number, replica) in replicas.iter().enumerate() {
-        // A write that was already on its way when its process was paused cannot be fenced.
-        let in_flight = |at| replica.pauses.iter().any(|(_, end)| (*end..*end + Duration::from_secs(1)).contains(&at));
-        for request in replica.proxy.requests(Match::writes()) {
-            let is_claim = request.path().contains("/leases");
-            let counts =
-                if is_claim { matches!(request.status(), Some(200 | 201)) } else { !in_flight(request.arrived()) };
-            writes.extend((counts && !request.path().contains("/events")).then_some((
-                request.arrived(),
-                number,
-                is_claim,
-            )));
-        }
-    }
-    writes.sort_unstable();
-    let (mut holder, mut terms) = (None, 0);
-    for (_, number, is_claim) in writes {
-        assert!(is_claim || holder == Some(number), "replica {number} wrote while {holder:?} held the Lease");
-        terms += usize::from(holder.replace(number) != Some(number));
-    }
-    terms
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "takes 30 minutes, or EVENKEEL_SOAK_MINUTES; Linux only"]
+async fn it_converges_with_one_leader_at_a_time_and_a_flat_footprint() {
+    soak("--leader-elect").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "takes 30 minutes, or EVENKEEL_SOAK_MINUTES; Linux only"]
-async fn it_converges_with_one_leader_at_a_time_and_a_flat_footprint() {
+async fn it_converges_with_three_replicas_that_shard() {
+    soak("--shard").await;
+}
+
+async fn soak(mode: &str) {
     let minutes = std::env::var("EVENKEEL_SOAK_MINUTES").map_or(30, |minutes| minutes.parse().unwrap());
     let cluster = Cluster::start().await.unwrap();
     let account = cluster.install_operator(PROGRAM).await.unwrap();
@@ -184,7 +139,7 @@ async fn it_converges_with_one_leader_at_a_time_and_a_flat_footprint() {
         while Instant::now() < end {
             dead.extend(live.extract_if(.., |replica: &mut Replica| replica.program.has_ended()));
             while live.len() < 3 {
-                live.push(Replica::start(account.config()).await);
+                live.push(Replica::start(PROGRAM, account.config(), mode).await);
             }
             let _ =
                 tokio::join!(sleep(Duration::from_secs(20)), collect::<Deployment>(&user), collect::<Service>(&user));
@@ -221,7 +176,7 @@ async fn it_converges_with_one_leader_at_a_time_and_a_flat_footprint() {
     };
     let (changes, ()) = tokio::join!(change(&user, end), trouble);
 
-    live.push(Replica::start(account.config()).await);
+    live.push(Replica::start(PROGRAM, account.config(), mode).await);
     let deadline = Instant::now() + Duration::from_secs(400);
     loop {
         let _ = tokio::join!(collect::<Deployment>(&user), collect::<Service>(&user));
@@ -234,8 +189,12 @@ async fn it_converges_with_one_leader_at_a_time_and_a_flat_footprint() {
         sleep(Duration::from_secs(5)).await;
     }
     dead.append(&mut live);
-    let (terms, samples) = (check_terms(&dead), footprints.into_values().max_by_key(Vec::len).unwrap());
-    println!("{changes} changes, {troubles:?}, {} processes, {terms} terms, {} samples", dead.len(), samples.len());
+    let ((writes, terms), samples) = (check_writes(&dead), footprints.into_values().max_by_key(Vec::len).unwrap());
+    println!(
+        "{changes} changes, {troubles:?}, {} processes, {writes} writes, {terms} changes of holders, {} samples",
+        dead.len(),
+        samples.len()
+    );
     assert!(dead.iter().all(|replica| !replica.program.log().contains("panicked")));
     for (at, name) in ["resident MiB", "tasks", "file descriptors"].iter().enumerate() {
         let [early, late] = [&samples[..samples.len() / 3], &samples[samples.len() * 2 / 3..]].map(|third| {

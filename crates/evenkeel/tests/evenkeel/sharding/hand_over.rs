@@ -28,7 +28,18 @@ async fn a_rolling_restart_lists_nothing_again_and_writes_only_to_the_lease(stag
         replica.handle.stop().await.unwrap();
         assert_eq!(replica.proxy.count(Match::writes()), replica.proxy.count(Match::write("leases")));
     }
-    assert_eq!(new[0].proxy.count(full_lists()), 1);
+    assert_eq!(
+        new[0].proxy.count(full_lists()),
+        1,
+        "{:?}",
+        new[0]
+            .proxy
+            .requests(Match::any())
+            .iter()
+            .map(|it| format!("{:?} {} {} {}", it.arrived().elapsed(), it.method(), it.path(), it.query()))
+            .filter(|it| it.contains("configmaps"))
+            .collect::<Vec<_>>()
+    );
     let lease = json!(stage.stored::<Lease>("test").await.as_deref());
     assert_eq!((&lease["spec"]["holderIdentity"], &lease["metadata"]["annotations"]), (&json!(""), &Value::Null));
 }
@@ -104,7 +115,7 @@ async fn state_and_work_hear_of_a_move_and_a_client_is_fenced_by_it(stage: Stage
     let second = start(1).await;
     until("half", async || second.buckets() == 64 && heard[1].lock().work.len() == heard[0].lock().moved.len()).await;
 
-    let (moved, work) = (heard[0].lock().moved.clone(), std::mem::take(&mut heard[0].lock().work));
+    let Heard { moved, work, .. } = std::mem::take(&mut *heard[0].lock());
     for (name, work, client) in work {
         let has_moved = moved.contains(&name);
         until("its work to end", async || (work.strong_count() == 0) == has_moved).await;

@@ -48,7 +48,7 @@ impl Drop for Stage {
     }
 }
 
-pub fn names() -> impl Iterator<Item = String> {
+pub fn widget_names() -> impl Iterator<Item = String> {
     (0..WIDGET_COUNT).map(|number| format!("w{number}"))
 }
 
@@ -62,7 +62,7 @@ impl Stage {
     }
 
     async fn of(rig: Rig) -> Self {
-        for name in names() {
+        for name in widget_names() {
             rig.other_makes(&[&name]).await;
         }
         Self { rig, ledger: Arc::default() }
@@ -114,14 +114,14 @@ impl Stage {
     }
 
     pub async fn resize_all(&self, size: i64) {
-        for name in names() {
+        for name in widget_names() {
             self.resize(&name, size).await;
         }
     }
 
     pub async fn until_all_are(&self, size: i64) {
         let is_done = |ledger: &Ledger, name: String| ledger.written.get(&name) == Some(&size);
-        until("every Widget", async || names().all(|name| is_done(&self.ledger.lock(), name))).await;
+        until("every Widget", async || widget_names().all(|name| is_done(&self.ledger.lock(), name))).await;
     }
 
     pub fn size_of(&self, name: &str) -> i64 {

@@ -21,7 +21,8 @@ async fn storm(cluster: &Cluster) {
     let mut random = fastrand::Rng::with_seed(u64::from_str_radix(&stage.namespace[5..], 16).unwrap());
     let (mut replicas, mut ended, mut faults) = (Vec::from(stage.replicas::<3>().await), Vec::new(), Vec::new());
     for size in 2..40 {
-        let (name, victim) = (names().nth(random.usize(..WIDGET_COUNT)).unwrap(), random.usize(..replicas.len()));
+        let (name, victim) =
+            (widget_names().nth(random.usize(..WIDGET_COUNT)).unwrap(), random.usize(..replicas.len()));
         match random.u8(..10) {
             0 | 1 if replicas.len() < 5 => replicas.push(stage.replica().await),
             2 if replicas.len() > 1 => {
@@ -34,7 +35,7 @@ async fn storm(cluster: &Cluster) {
             8 => stage.ledger.lock().stuck.clear(),
             _ => {}
         }
-        for name in names().filter(|other| *other == name || random.u8(..4) == 0) {
+        for name in widget_names().filter(|other| *other == name || random.u8(..4) == 0) {
             stage.resize(&name, size).await;
         }
         cluster.advance(Duration::from_millis(random.choice([0, 5, 50, 500, 3_000, 12_000]).unwrap())).await;

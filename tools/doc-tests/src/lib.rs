@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     clusters: "docs/clusters.md",
+    sharding: "docs/sharding.md",
     consistency: "docs/consistency.md",
     controllers: "docs/controllers.md",
     migrating: "docs/migrating.md",

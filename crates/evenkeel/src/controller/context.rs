@@ -191,10 +191,10 @@ impl<K: Object, S> Context<K, S> {
     /// neither running nor done. A result is given to every later run that asks with the same `id`. A failure is given
     /// once, and the next call starts the work again, after the controller's backoff.
     ///
-    /// The work is cancelled when a run gives another `id`, when the primary has gone, and when it moves to another
-    /// replica, and when the controller stops or its Lease is lost. Its successor begins only after that. It lives in memory, so a restart does it again: make it
-    /// safe to repeat, and record its result in the status. It takes no worker and has no timeout. To reach the cluster,
-    /// give it a clone of [`client`](Self::client).
+    /// The work is cancelled when a run gives another `id`, when the primary has gone or moved to another replica, and when
+    /// the controller stops or its Lease is lost. Its successor begins only after that. It lives in memory, so a restart does
+    /// it again: make it safe to repeat, and record its result in the status. It takes no worker and has no timeout. To
+    /// reach the cluster, give it a clone of [`client`](Self::client).
     pub fn background<T, Fut>(&self, name: &str, id: impl fmt::Display, work: impl FnOnce() -> Fut) -> Progress<T>
     where
         T: Clone + Send + Sync + 'static,

@@ -21,6 +21,7 @@ pub struct Mirror {
     /// The strictest freshness that a reader has asked of the first list.
     pub(super) first_list: Freshness,
     pub(super) debt: Debt,
+    pub(super) has_inherited: bool,
     /// What readers were shown by the server before the first list, which may be older.
     early_lists: HashMap<Query, (Version, HashSet<Key>)>,
 }
@@ -66,6 +67,7 @@ impl Mirror {
             is_optional: false,
             first_list: Freshness::Any,
             debt: Debt::default(),
+            has_inherited: false,
             early_lists: HashMap::default(),
         }
     }

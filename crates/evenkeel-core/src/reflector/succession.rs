@@ -12,7 +12,7 @@ pub const WATCH_PATIENCE: Duration = Duration::from_millis(500);
 impl Mirror {
     /// This process has been elected. Only the first call counts.
     pub fn inherit(&mut self, version: Option<u128>) {
-        if self.debt == Debt::NotElected {
+        if !std::mem::replace(&mut self.has_inherited, true) {
             self.debt = match version {
                 Some(version) => Debt::Reach(version),
                 // A first list that is yet to be ordered serves as this one.

@@ -102,3 +102,13 @@ fn a_check_for_a_restore_that_is_refused_ends_in_a_relist() {
     scene.hear(refusal(ErrorKind::Invalid, 406));
     assert_eq!(scene.next(), Order::List(Freshness::Latest));
 }
+
+#[test]
+fn a_list_that_was_made_for_a_bucket_does_not_serve_a_later_election() {
+    let mut mirror = Mirror::new(CacheSpec::everything(kind()));
+    mirror.owe_a_list();
+    mirror.health.relists.met = mirror.health.relists.wanted;
+    assert!(mirror.has_caught_up());
+    mirror.inherit(None);
+    assert!(!mirror.has_caught_up());
+}

@@ -62,6 +62,7 @@ pub struct Member {
     standing: Standing,
     holdings: Holdings,
     leads: bool,
+    has_stepped_down: bool,
     is_leaving: bool,
     /// All its work has ended, and this is when it stops trying to say so.
     resigns_by: Option<Instant>,
@@ -109,6 +110,7 @@ impl Member {
             standing: Standing::Outside,
             holdings: Holdings::default(),
             leads: false,
+            has_stepped_down: false,
             is_leaving: false,
             resigns_by: None,
             seen: None,
@@ -179,6 +181,13 @@ impl Member {
     pub fn leave(&mut self) {
         self.is_leaving = true;
         self.holdings.keep(0);
+    }
+
+    /// What is not sharded has ended, so a stuck run need not keep that from another replica.
+    pub fn step_down(&mut self) {
+        self.leave();
+        self.fences.leader.close();
+        (self.leads, self.has_stepped_down) = (false, true);
     }
 
     /// All its work has ended.
@@ -267,6 +276,7 @@ impl Member {
         if self.leads || (table.leader.is_none() && !table.settling && !self.is_leaving) {
             table.leader = Some(self.identity.clone());
         }
+        table.leader.take_if(|leader| self.has_stepped_down && *leader == self.identity);
         let mut claimed = Buckets::NONE;
         if !table.settling {
             let share = table.share_of(&self.identity);
@@ -331,7 +341,7 @@ impl Member {
         self.renew_at = self.sent + self.timings.retry;
         self.holdings.forget_handed_but(Buckets::ALL - claimed);
         if let Some(table) = table.filter(|_| until > now && self.resigns_by.is_none()) {
-            let leads = table.leader.as_ref() == Some(&self.identity);
+            let leads = table.leader.as_ref() == Some(&self.identity) && !self.has_stepped_down;
             self.standing = Standing::Inside { until, epoch: table.epoch };
             self.fences.member.open_until(until);
             self.fences.open(self.holdings.fenced(), until);

@@ -197,6 +197,9 @@ impl World {
             member.close(drained);
             member.drained(drained, watches);
         }
+        if *is_stopping && self.random.bool() {
+            member.step_down();
+        }
         if *is_stopping && running.is_empty() {
             member.resign(*now);
         }

@@ -53,6 +53,11 @@ impl<T: Clone> WriteOrder<T> {
         self.lines.is_empty()
     }
 
+    /// The ends of all that are under way.
+    pub fn ends(&self) -> Vec<T> {
+        self.lines.values().flatten().map(|entry| entry.end.clone()).collect()
+    }
+
     pub fn leave(&mut self, place: &Place) {
         let Some(line) = self.lines.get_mut(&place.address) else { return };
         debug_assert!(line.iter().any(|entry| entry.serial == place.serial), "a write has left twice");

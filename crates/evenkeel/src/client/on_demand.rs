@@ -9,7 +9,11 @@ use crate::{
     model::{CacheSpec, Call, ClusterName, Error, ErrorKind, Kind, Result, kind::split_api_version},
 };
 use evenkeel_core::{demand::Standing, journal::Interest, reflector::Mirror};
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 /// A run keeps its worker while a request to another cluster takes no longer than this.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -159,17 +163,27 @@ impl Scope {
         }
         let Watched { mut id, client, cache, .. } = run.mandate.demand.watch(&self.client, &watch);
         let connection = &self.client.connection;
-        let mut waited = Ok(());
-        if cache.feeds(namespace).any(|feed| feed.read(Standing::of) == Standing::Loading) {
-            let loaded = Box::pin(until_loaded(cache.feeds(namespace).collect(), connection.sync_timeout));
-            waited = run.aside(connection.transport.unless_down(loaded)).await;
-            // No interest has kept it meanwhile.
-            id = run.mandate.demand.watch(&self.client, &watch).id;
-        }
-        run.ask(Interest::in_state_of(id));
-        let check =
-            |feed: &Feed| feed.read(|it| if watch.optional && it.is_gone() { Ok(()) } else { check_ready(it, run) });
-        let ready = waited.and_then(|()| cache.feeds(namespace).try_for_each(check));
+        let is_loading = |mirror: &Mirror| Standing::of(mirror) == Standing::Loading;
+        let deadline = env::now() + connection.sync_timeout;
+        // The arrival of a bucket makes a watch load again, which may happen during the wait.
+        let ready = loop {
+            let (mut waited, mut is_behind) = (Ok(()), false);
+            if cache.feeds(namespace).any(|feed| feed.read(is_loading)) {
+                let loaded = Box::pin(until_loaded(cache.feeds(namespace).collect(), deadline));
+                waited = run.aside(connection.transport.unless_down(loaded)).await;
+                // No interest has kept it meanwhile.
+                id = run.mandate.demand.watch(&self.client, &watch).id;
+            }
+            run.ask(Interest::in_state_of(id));
+            let mut check = |mirror: &Mirror| {
+                is_behind |= is_loading(mirror) && env::now() < deadline;
+                if is_behind || (watch.optional && mirror.is_gone()) { Ok(()) } else { check_ready(mirror, run) }
+            };
+            let ready = waited.and_then(|()| cache.feeds(namespace).try_for_each(|feed| feed.read(&mut check)));
+            if !is_behind {
+                break ready;
+            }
+        };
         if ready.is_err() && need.permission == Permission::Own {
             run.visits.lock().intentions.doubt_kind(self.cluster_name(), kind.group(), kind.name());
         }
@@ -214,8 +228,7 @@ impl Scope {
     }
 }
 
-async fn until_loaded(feeds: Vec<&Feed>, limit: Duration) {
-    let deadline = env::now() + limit;
+async fn until_loaded(feeds: Vec<&Feed>, deadline: Instant) {
     for feed in feeds {
         feed.wait_until(deadline.saturating_duration_since(env::now()), |it| Standing::of(it) != Standing::Loading)
             .await;

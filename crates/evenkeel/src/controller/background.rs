@@ -2,7 +2,6 @@
 
 use super::outcome::Failure;
 use crate::{
-    client::Client,
     env,
     model::{
         Error, Key,
@@ -11,7 +10,10 @@ use crate::{
         panic::{contain, contain_async},
     },
 };
-use evenkeel_core::long_work::{Answer, Entry, Roster, State};
+use evenkeel_core::{
+    election::Fence,
+    long_work::{Answer, Entry, Roster, State},
+};
 use parking_lot::Mutex;
 use std::{
     any::Any,
@@ -48,11 +50,12 @@ pub(super) struct Job {
     pub key: Key,
     pub uid: String,
     pub name: String,
+    /// That of its bucket, or else of the controller.
+    pub fence: Option<Arc<Fence>>,
 }
 
 /// The work of one controller.
 pub(super) struct Background {
-    client: Client,
     backoff: Backoff,
     roster: Mutex<Roster<Hold, Output, Failure>>,
     /// It is set by the driver.
@@ -62,8 +65,8 @@ pub(super) struct Background {
 }
 
 impl Background {
-    pub fn new(client: Client, backoff: Backoff, stop: CancellationToken) -> Self {
-        Self { client, backoff, roster: Mutex::default(), wake: OnceLock::new(), stop }
+    pub fn new(backoff: Backoff, stop: CancellationToken) -> Self {
+        Self { backoff, roster: Mutex::default(), wake: OnceLock::new(), stop }
     }
 
     pub fn ask<T, Fut>(self: &Arc<Self>, job: Job, id: String, work: impl FnOnce() -> Fut) -> Progress<T>
@@ -94,7 +97,7 @@ impl Background {
             }
             let attempt = async {
                 env::sleep(delay.unwrap_or_default()).await;
-                Ok(this.behind_the_fence(work?).await)
+                Ok(Self::behind_the_fence(job.fence.as_deref(), work?).await)
             };
             // The work is dropped in here too, which may panic.
             let end = contain_async(async {
@@ -115,11 +118,11 @@ impl Background {
 
     /// The work is never polled once the fence has closed, even if the process was paused and nothing else has noticed.
     async fn behind_the_fence<T: Send + Sync + 'static>(
-        &self,
+        fence: Option<&Fence>,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> State<Hold, Output, Failure> {
         let mut work = Box::pin(work);
-        poll_fn(|cx| match self.client.0.bare.check_fence() {
+        poll_fn(|cx| match fence.map_or(Ok(()), |fence| fence.check(env::now())) {
             Err(_) => Poll::Ready(State::Spent),
             Ok(()) => work
                 .as_mut()

@@ -203,7 +203,8 @@ impl<K: Object, S> Context<K, S> {
         if let Err(error) = self.inner.run.check_running() {
             return Progress::Done(Err(error.into()));
         }
-        let job = Job { key: self.key().clone(), uid: self.given.uid().into(), name: name.into() };
+        let fence = self.client().0.bare.fence.clone();
+        let job = Job { key: self.key().clone(), uid: self.given.uid().into(), name: name.into(), fence };
         self.inner.background.ask(job, id.to_string(), work)
     }
 

@@ -101,7 +101,7 @@ impl Runner {
         let CheckedController { name, needs, kind, owned, settings, .. } = &*controller;
         let recorder = Arc::new(Recorder::new(Scope::of(client.0.bare.clone()), name));
         let stopped = CancellationToken::new();
-        let background = Arc::new(Background::new(client.clone(), settings.backoff, stopped.clone()));
+        let background = Arc::new(Background::new(settings.backoff, stopped.clone()));
         let strays = Strays::new(client.clone(), &controller);
         let mandate = Arc::new(Mandate {
             controller: name.clone(),

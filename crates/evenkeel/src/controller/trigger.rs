@@ -48,7 +48,7 @@ impl Trigger {
     }
 
     /// Runs the primary of each key that the stream yields. It is polled while the controller runs, and may end.
-    /// One that panics has ended.
+    /// One that panics has ended. If the controller is sharded, each replica must get every key, and ignores those of others.
     pub fn stream(keys: impl Stream<Item = Key> + Send + 'static) -> Self {
         Self(Origin::Stream(keys.boxed()))
     }

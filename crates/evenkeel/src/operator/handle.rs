@@ -89,7 +89,8 @@ impl Handle {
     /// Serves this namespace too, in this process. The call returns once its watches have synced, or after 2 s.
     ///
     /// It fails unless the operator was given [`namespaces`](crate::Options::namespaces) or a
-    /// [selector](crate::Options::namespace_selector). Admission webhooks stay registered as those say.
+    /// [selector](crate::Options::namespace_selector). Admission webhooks stay registered as those say. When the
+    /// operator [shards](crate::Options::shard), every replica must make this call, and that of its removal.
     pub fn add_namespace(&self, name: impl Into<String>) -> Call<()> {
         self.name_namespace(name.into(), true)
     }

@@ -65,6 +65,7 @@ impl Life {
             sleep(grace).await;
         });
         while !(stop.is_cancelled() && supervisor.work.is_empty()) {
+            supervisor.keeps_the_term.take_if(|_| stop.is_cancelled());
             let (ended, lost) = tokio::select! {
                 biased;
                 Some(ended) = parts.election.join_next() => (flatten(ended), true),

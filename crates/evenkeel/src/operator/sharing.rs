@@ -8,7 +8,7 @@ use crate::{
         self, Happening, Signal,
         metrics::{Gauge, series},
     },
-    model::{Key, Result, shard::Buckets},
+    model::{Error, Key, Result, shard::Buckets},
 };
 use evenkeel_core::{
     election::{Move, Positions, Timings},
@@ -76,16 +76,16 @@ impl Sharing {
             return Ok(());
         }
         tracing::info!(lease = %self.lease.key(), identity = self.lease.identity, "joining the replicas that shard");
-        let mut watch = self.lease.watch_whole()?;
+        let (mut watch, mut failure) = (self.lease.watch_whole()?, None);
         let result = tokio::select! {
             biased;
-            result = self.tend(&process, &resign) => result,
+            result = self.tend(&process, &resign, &mut failure) => result,
             result = self.follow_moves(&mut watch) => result,
         };
         self.tenancy.fences.close_all();
         self.pass_on(&process, &mut Chores::default());
         [&self.leads, &self.buckets].into_iter().for_each(|gauge| _ = gauge.set(0.0));
-        result
+        failure.map_or(result, Err)
     }
 
     async fn follow_moves(&self, watch: &mut Waiter) -> Result<()> {
@@ -112,25 +112,37 @@ impl Sharing {
         }
     }
 
-    /// Returns only if the caches cannot catch up.
-    async fn tend(&self, process: &Process, resign: &CancellationToken) -> Result<()> {
+    /// Never returns. If the caches cannot catch up, it stops the process and says why in `failure`.
+    async fn tend(&self, process: &Process, resign: &CancellationToken, failure: &mut Option<Error>) -> Result<()> {
         let (mut moved, mut vacated, mut chores) =
             (self.moved.hearer(), self.tenancy.vacated.hearer(), Chores::default());
-        let (mut is_leaving, mut has_resigned) = (false, false);
+        let (mut is_leaving, mut has_stepped_down, mut has_ended, mut has_resigned) = (false, false, false, false);
         loop {
             self.pass_on(process, &mut chores);
+            // Only now, so that the buckets which were vacated last have their positions too.
+            if has_ended && chores.parting.is_empty() && !std::mem::replace(&mut has_resigned, true) {
+                self.tell(|member| member.resign(env::now()));
+            }
             tokio::select! {
                 biased;
                 () = process.stop.cancelled(), if !is_leaving => {
                     is_leaving = true;
                     self.tell(Member::leave);
                 }
-                Some((buckets, watches)) = chores.parting.next() => self.tell(|member| member.drained(buckets, watches)),
-                Some(batch) = chores.arriving.next(), if !is_leaving => self.member.lock().caught_up(batch?),
-                () = resign.cancelled(), if !has_resigned && chores.parting.is_empty() => {
-                    has_resigned = true;
-                    self.tell(|member| member.resign(env::now()));
+                () = self.term.work_has_ended.cancelled(), if !has_stepped_down => {
+                    has_stepped_down = true;
+                    self.leads.set(0.0);
+                    self.tell(Member::step_down);
                 }
+                Some((buckets, watches)) = chores.parting.next() => self.tell(|member| member.drained(buckets, watches)),
+                Some(batch) = chores.arriving.next(), if !is_leaving => match batch {
+                    Ok(batch) => self.member.lock().caught_up(batch),
+                    Err(error) => {
+                        *failure = Some(error);
+                        process.stop.cancel();
+                    }
+                },
+                () = resign.cancelled(), if !has_ended => has_ended = true,
                 () = moved.raised() => {}
                 () = vacated.raised() => {}
             }

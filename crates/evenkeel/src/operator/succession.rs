@@ -11,7 +11,7 @@ use evenkeel_core::{
     election::Positions,
     reflector::{Mirror, WATCH_PATIENCE},
 };
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
@@ -75,11 +75,13 @@ async fn reach(
 pub(super) async fn positions(process: &Process) -> Positions {
     let (clients, mut positions) =
         ([Vec::from_iter(selected(process)), of_sharded_controllers(process)].concat(), Positions::default());
-    if process.connection.transport.line.has_unfollowed_writes.load(SeqCst) {
+    // Background work may have had a write under way when its fence closed.
+    let (writes, deadline) = (process.connection.writes.lock().ends(), env::now() + PARTING_PATIENCE);
+    let have_ended = env::timeout_at(deadline, join_all(writes.iter().map(|write| write.cancelled()))).await.is_ok();
+    if !have_ended || process.connection.transport.line.has_unfollowed_writes.load(SeqCst) {
         return positions;
     }
     let mut unsure: Vec<&Feed> = clients.iter().flat_map(|client| client.feeds()).map(|(_, feed)| feed).collect();
-    let deadline = env::now() + PARTING_PATIENCE;
     loop {
         unsure.retain(|feed| {
             let version = feed.read(Mirror::proof_of_all_shown);

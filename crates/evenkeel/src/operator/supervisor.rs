@@ -17,7 +17,7 @@ use crate::{
 use futures_util::{FutureExt, future::BoxFuture};
 use std::{sync::Arc, time::Duration};
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(super) struct Supervisor {
     process: Arc<Process>,
@@ -25,6 +25,8 @@ pub(super) struct Supervisor {
     pub prepared: CancellationToken,
     /// `None` without an election.
     pub term: Option<Arc<Term>>,
+    /// Each turn that needs the term shares it. This one goes when the process stops.
+    pub keeps_the_term: Option<Arc<DropGuard>>,
     pub grace: Duration,
     seats: Vec<Seat>,
     /// A part that fails stops the operator.
@@ -42,7 +44,8 @@ struct Seat {
 impl Supervisor {
     pub fn new(process: Arc<Process>, term: Option<Arc<Term>>, grace: Duration) -> Self {
         let (prepared, seats, work) = Default::default();
-        Self { process, prepared, term, grace, seats, work }
+        let keeps_the_term = term.as_ref().map(|term| Arc::new(term.work_has_ended.clone().drop_guard()));
+        Self { process, prepared, term, keeps_the_term, grace, seats, work }
     }
 
     /// Its metrics exist from now on. It begins once its caches have synced and this process leads.
@@ -51,7 +54,9 @@ impl Supervisor {
         let tenancy = self.process.tenancy.clone().filter(|_| controller.settings.is_sharded);
         let mut turn = self.turn(self.process.stop.clone());
         // Its driver waits for buckets instead.
-        turn.term.take_if(|_| tenancy.is_some());
+        if tenancy.is_some() {
+            (turn.term, turn.keeps_the_term) = (None, None);
+        }
         let driver = Driver::new(self.process.enrol(self.runner(controller, tenancy)?))?;
         self.process.controllers.lock().push(driver.inspector());
         self.work.spawn(async move {
@@ -129,7 +134,8 @@ impl Supervisor {
     }
 
     pub fn start_task(&mut self, task: Task, client: Client) {
-        let (handle, turn) = (Handle::new(&self.process, client), self.turn(self.process.stop.clone()));
+        let (handle, mut turn) = (Handle::new(&self.process, client), self.turn(self.process.stop.clone()));
+        turn.keeps_the_term.take_if(|_| !task.needs_lease);
         let prepared = self.prepared.clone();
         self.work.spawn(async move {
             let may_begin = match task.needs_lease {
@@ -141,7 +147,12 @@ impl Supervisor {
     }
 
     fn turn(&self, stop: CancellationToken) -> Turn {
-        Turn { process: self.process.clone(), stop, term: self.term.clone() }
+        Turn {
+            process: self.process.clone(),
+            stop,
+            term: self.term.clone(),
+            keeps_the_term: self.keeps_the_term.clone(),
+        }
     }
 }
 
@@ -174,11 +185,12 @@ async fn until_removed(process: Arc<Process>, added: Added, grace: Duration, ser
     }
 }
 
-/// The wait of a controller or a task until it may begin.
+/// The wait of a controller or a task until it may begin. It is dropped when that has ended.
 struct Turn {
     process: Arc<Process>,
     stop: CancellationToken,
     term: Option<Arc<Term>>,
+    keeps_the_term: Option<Arc<DropGuard>>,
 }
 
 impl Turn {

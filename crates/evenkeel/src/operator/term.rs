@@ -33,13 +33,15 @@ pub(super) struct Term {
     /// Cancelled once this process has won, has lost or has failed for the first time.
     pub has_verdict: CancellationToken,
     pub elected: CancellationToken,
+    /// Cancelled once the process stops and all that needs the term has ended.
+    pub work_has_ended: CancellationToken,
     inherited: OnceLock<Positions>,
 }
 
 impl Term {
     pub fn new(fence: Arc<Fence>, patience: Duration) -> Self {
-        let (has_verdict, elected, inherited) = Default::default();
-        Self { fence, patience, has_verdict, elected, inherited }
+        let (has_verdict, elected, work_has_ended, inherited) = Default::default();
+        Self { fence, patience, has_verdict, elected, work_has_ended, inherited }
     }
 
     pub fn begin(&self, inherited: Positions) {

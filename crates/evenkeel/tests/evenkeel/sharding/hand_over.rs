@@ -12,6 +12,8 @@ on_both!(
     a_deleted_lease_moves_nothing,
     state_and_work_hear_of_a_move_and_a_client_is_fenced_by_it,
     a_new_holder_reads_nothing_stale_from_another_cluster,
+    a_new_holder_sees_a_write_that_was_under_way_outside_any_run,
+    a_replica_that_cannot_catch_up_hands_over_what_it_has,
 );
 
 async fn a_rolling_restart_lists_nothing_again_and_writes_only_to_the_lease(stage: Stage) {
@@ -28,18 +30,7 @@ async fn a_rolling_restart_lists_nothing_again_and_writes_only_to_the_lease(stag
         replica.handle.stop().await.unwrap();
         assert_eq!(replica.proxy.count(Match::writes()), replica.proxy.count(Match::write("leases")));
     }
-    assert_eq!(
-        new[0].proxy.count(full_lists()),
-        1,
-        "{:?}",
-        new[0]
-            .proxy
-            .requests(Match::any())
-            .iter()
-            .map(|it| format!("{:?} {} {} {}", it.arrived().elapsed(), it.method(), it.path(), it.query()))
-            .filter(|it| it.contains("configmaps"))
-            .collect::<Vec<_>>()
-    );
+    assert_eq!(new[0].proxy.count(full_lists()), 1);
     let lease = json!(stage.stored::<Lease>("test").await.as_deref());
     assert_eq!((&lease["spec"]["holderIdentity"], &lease["metadata"]["annotations"]), (&json!(""), &Value::Null));
 }
@@ -56,14 +47,16 @@ async fn a_new_holder_sees_the_writes_of_the_old_though_its_watch_lags(stage: St
 }
 
 async fn a_stuck_run_delays_only_its_own_bucket(stage: Stage) {
-    let [leaving, staying] = stage.replicas().await;
+    let mut replicas = stage.replicas().await;
+    replicas.sort_by_key(|replica| replica.handle.is_leader());
+    let [staying, leaving] = replicas;
     let stuck = stage.served_by(&leaving)[0].clone();
     stage.ledger.lock().stuck.insert(stuck.clone());
     stage.resize(&stuck, 2).await;
     until("the run", async || stage.is_running(&stuck)).await;
 
     let stopped = leaving.handle.stop();
-    until("every other bucket", async || staying.buckets() == 127).await;
+    until("every other bucket, and the lead", async || staying.buckets() == 127 && staying.handle.is_leader()).await;
     stage.ledger.lock().stuck.clear();
     stopped.await.unwrap();
     stage.until_balanced(&[&staying]).await;
@@ -152,6 +145,69 @@ async fn a_new_holder_reads_nothing_stale_from_another_cluster(stage: Stage) {
     seen.lock().clear();
     leaving.handle.stop().await.unwrap();
     until("a run that sees it", async || seen.lock().contains(&true)).await;
+}
+
+async fn a_new_holder_sees_a_write_that_was_under_way_outside_any_run(stage: Stage) {
+    let runs = Arc::new(Mutex::new(Vec::<(Client, bool)>::new()));
+    let start = async || {
+        let reader = Controller::with_state("reader", runs.clone(), async |_: Arc<Widget>, cx| {
+            let found = cx.get::<ConfigMap>("mark").untracked().await?;
+            cx.state().lock().push((cx.client().clone(), found.is_some()));
+            Ok(Action::done())
+        });
+        stage.replica_with(|it, _| it.controller(reader.owns::<ConfigMap>().sharded()), |it| it.shard(true)).await
+    };
+    let leaving = start().await;
+    until("its runs", async || runs.lock().len() == WIDGET_COUNT).await;
+    let clients = std::mem::take(&mut *runs.lock());
+    let staying = start().await;
+    stage.until_balanced(&[&leaving, &staying]).await;
+    until("rest", async || is_idle(&staying.handle) && !runs.lock().is_empty()).await;
+
+    let _lags = [&leaving, &staying].map(|replica| replica.proxy.hold(Match::watch(MAPS)));
+    let _late = leaving.proxy.delay_response(Match::write(MAPS));
+    for (client, _) in &clients {
+        tokio::spawn(client.apply(stage.config_map("mark", "1")).into_future());
+    }
+    until("the write", async || stage.stored::<ConfigMap>("mark").await.is_some()).await;
+    runs.lock().clear();
+    leaving.handle.stop().await.unwrap();
+    until("a run that sees it", async || runs.lock().iter().any(|(_, found)| *found)).await;
+}
+
+async fn a_replica_that_cannot_catch_up_hands_over_what_it_has(stage: Stage) {
+    let timed = |it: Options| it.shard(true).leader_election_timings(5 * SECOND, 4 * SECOND, SECOND);
+    let (lost, failing) =
+        (stage.replica_with(Operator::controller, timed).await, stage.replica_with(Operator::controller, timed).await);
+    stage.until_balanced(&[&lost, &failing]).await;
+    let _faults = (failing.proxy.respond(full_lists(), Reply::status(500)), lost.proxy.mute(Match::any()));
+    assert!(failing.handle.join().await.unwrap_err().to_string().contains("gave up its buckets"));
+    assert_eq!(json!(stage.stored::<Lease>("test").await.as_deref())["spec"]["holderIdentity"], "");
+}
+
+#[test]
+fn a_hand_over_fails_no_run_that_reads_an_undeclared_kind() {
+    simulate(async |cluster| {
+        let stage = Stage::simulated().await;
+        let failures = Arc::new(Mutex::new(Vec::new()));
+        let start = async || {
+            let reader = Controller::with_state("reader", failures.clone(), async |_: Arc<Widget>, cx| {
+                let read = cx.get::<Lease>("other").await;
+                cx.state().lock().extend(read.err());
+                // So that runs keep every worker busy.
+                tokio::time::sleep(SECOND / 5).await;
+                Ok(Action::after(SECOND / 100))
+            });
+            let reader = reader.uses(Access::any_kind()).workers(2).sharded();
+            stage.replica_with(|it, _| it.controller(reader), |it| it.shard(true)).await
+        };
+        let replicas = [start().await, start().await];
+        stage.until_balanced(&replicas.each_ref()).await;
+        cluster.advance(10 * SECOND).await;
+        replicas[0].handle.stop().await.unwrap();
+        cluster.advance(10 * SECOND).await;
+        assert!(failures.lock().is_empty(), "{:?}", failures.lock());
+    });
 }
 
 #[test]

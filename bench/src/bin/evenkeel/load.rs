@@ -136,7 +136,7 @@ async fn clusters(site: Arc<Site>, cx: Context<Site>) -> Result<u64> {
     Ok(found.is_some().into())
 }
 
-async fn waits(site: Arc<Site>, _: Context<Site>) -> Result<Action> {
+async fn waits(site: Arc<Site>, _: Context<Site>) -> Result<Action, Failure> {
     tokio::time::sleep(Duration::from_millis(50)).await;
     tally::ran(&*site, 0);
     Ok(Action::after(Duration::from_millis(1)))

@@ -94,7 +94,7 @@ pub struct Member {
 
 impl Member {
     pub fn new(
-        (identity, controllers): (String, Vec<String>),
+        (identity, terms): (String, Terms),
         (timings, patience): (Timings, Duration),
         fences: Arc<Fences>,
         random: fastrand::Rng,
@@ -102,7 +102,7 @@ impl Member {
     ) -> Self {
         Self {
             identity,
-            terms: Terms::new(controllers),
+            terms,
             timings,
             patience,
             fences,
@@ -273,6 +273,8 @@ impl Member {
         let seconds = self.timings.lease.as_secs_f64().ceil() as u64;
         let own = |buckets| Replica { beat, seconds, buckets, leaving: self.is_leaving };
         table.replicas.insert(self.identity.clone(), own(self.holdings.all()));
+        // Only an edit by hand names a leader that is no replica.
+        table.leader.take_if(|leader| !table.replicas.contains_key(leader));
         if self.leads || (table.leader.is_none() && !table.settling && !self.is_leaving) {
             table.leader = Some(self.identity.clone());
         }
@@ -377,10 +379,10 @@ impl Member {
         };
         let notice = if disagreement.is_some() { Notice::Disagrees } else { Notice::Waiting };
         let reason = disagreement.or(held.filter(|_| table.is_none()).map(|lease| lease.holder.clone()));
-        if reason != self.waits_because {
+        if reason != self.waits_because && matches!(self.standing, Standing::Outside) {
             self.notices.extend(reason.clone().map(notice));
-            self.waits_because = reason;
         }
+        self.waits_because = reason;
         (self.seen, self.table) = (lease, table);
         self.note_beats(now);
         self.holdings.forget_handed_but(self.table.as_ref().map_or(Buckets::NONE, |it| it.held_by(&self.identity)));
@@ -403,7 +405,10 @@ impl Member {
         let (Standing::Inside { epoch, .. }, None) = (&self.standing, self.resigns_by) else { return None };
         let lease = self.seen.as_ref()?;
         let Some(table) = &self.table else {
-            return Some(format!("its holder is now {:?}, with no table that this replica can join", lease.holder));
+            return Some(match self.waits_because.as_ref().filter(|_| lease.holder == HOLDER) {
+                Some(reason) => format!("it now shows other replicas, or has been edited: {reason}"),
+                None => format!("its holder is now {:?}", lease.holder),
+            });
         };
         let (listed, held) = (table.held_by(&self.identity), self.holdings.all());
         let may_return = table.epoch != *epoch && table.settling && (held - table.free() - listed).is_empty();

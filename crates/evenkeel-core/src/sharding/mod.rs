@@ -9,8 +9,11 @@ mod member;
 #[cfg(test)]
 mod simulation;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use {
     fences::Fences,
     member::{Member, Notice},
+    table::Terms,
 };

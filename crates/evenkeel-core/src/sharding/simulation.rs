@@ -1,7 +1,7 @@
 //! Real members against a model Lease, with joins, stops, kills, pauses, partitions, deletions, clocks at different rates,
 //! and requests that are slow, lost, or land after their sender has given up. A replica that does not shard competes too.
 
-use super::{Fences, Member, Notice};
+use super::{Fences, Member, Notice, Terms};
 use crate::{
     election::{Answer, Candidate, Fence, Lease, Move, Positions, Timings, Write},
     model::{
@@ -88,7 +88,8 @@ impl World {
         let (identity, now, lease) = (format!("p{}", self.serial), Instant::now(), Key::from("lease"));
         let role = if shards {
             let fences = Arc::new(Fences::new(ClusterId(0), &lease));
-            let (who, timings) = ((identity, Vec::new()), (Timings::default(), Duration::MAX));
+            let (who, timings) =
+                ((identity, Terms::new(Vec::new(), String::new())), (Timings::default(), Duration::MAX));
             Role::Sharding(Box::new(Member::new(who, timings, fences.clone(), self.random.fork(), now)), fences)
         } else {
             let fence = Arc::new(Fence::new(ClusterId(0), lease));

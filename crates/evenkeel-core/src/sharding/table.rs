@@ -31,10 +31,12 @@ pub(super) struct Table {
 
 /// What all replicas must agree on. One that ran a controller whole while another ran a part would run primaries twice.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub(super) struct Terms {
+pub struct Terms {
     format: u32,
     buckets: usize,
     controllers: Vec<String>,
+    /// Which they serve. One that served others would leave some primaries of its buckets to nobody.
+    namespaces: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -67,9 +69,9 @@ impl Handed {
 }
 
 impl Terms {
-    pub fn new(mut controllers: Vec<String>) -> Self {
+    pub fn new(mut controllers: Vec<String>, namespaces: String) -> Self {
         controllers.sort_unstable();
-        Self { format: FORMAT, buckets: BUCKETS, controllers }
+        Self { format: FORMAT, buckets: BUCKETS, controllers, namespaces }
     }
 
     fn check(&self, theirs: &Self) -> Result<(), String> {
@@ -81,6 +83,12 @@ impl Terms {
         }
         if theirs.controllers != self.controllers {
             return Err(format!("they shard {:?}, and this one shards {:?}", theirs.controllers, self.controllers));
+        }
+        if theirs.namespaces != self.namespaces {
+            return Err(format!(
+                "they serve the namespaces {:?}, and this one serves {:?}",
+                theirs.namespaces, self.namespaces
+            ));
         }
         Ok(())
     }
@@ -156,14 +164,15 @@ mod tests {
     use serde_json::json;
 
     const FORMAT_1: &str = concat!(
-        r#"{"format":1,"buckets":128,"controllers":["site"],"epoch":"a-1","settling":true,"leader":"a","replicas":"#,
+        r#"{"format":1,"buckets":128,"controllers":["site"],"namespaces":"*","#,
+        r#""epoch":"a-1","settling":true,"leader":"a","replicas":"#,
         r#"{"a":{"beat":7,"seconds":15,"buckets":"f0"},"b":{"beat":2,"seconds":15,"buckets":"3","leaving":true}},"#,
         r#""handed":{"buckets":"c","watches":{"v1/pods":"1207"}}}"#
     );
 
     fn read(text: &str, controller: &str) -> Result<Table, String> {
         let lease = json!({"metadata": {"annotations": {"evenkeel.dev/shards": text}}, "spec": {"holderIdentity": "evenkeel-shards"}});
-        Table::on(&Lease::parse(&lease), &Terms::new(vec![controller.into()])).unwrap()
+        Table::on(&Lease::parse(&lease), &Terms::new(vec![controller.into()], "*".into())).unwrap()
     }
 
     #[test]
@@ -180,6 +189,7 @@ mod tests {
         let longer = FORMAT_1.replace(":128,", ":256,").replace("f0", &"f".repeat(64));
         assert_eq!(read(&longer, "site").unwrap_err(), "they have 256 buckets, and this one has 128");
         assert!(read(&FORMAT_1.replace(":1,", ":2,"), "site").unwrap_err().contains("format 2"));
+        assert!(read(&FORMAT_1.replace("*", "shop"), "site").unwrap_err().contains(r#"the namespaces "shop""#));
         assert!(read("{", "site").unwrap_err().contains("damaged"));
     }
 }

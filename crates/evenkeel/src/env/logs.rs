@@ -62,12 +62,12 @@ fn of_election(lease: &Key, notice: &election::Notice) {
 fn of_sharding(lease: &Key, notice: &sharding::Notice) {
     use sharding::Notice;
     match notice {
-        Notice::Arrived { buckets, .. } => info!(%lease, "taking over {} buckets", buckets.len()),
+        Notice::Arrived { buckets, .. } => info!(%lease, count = buckets.len(), "taking over buckets"),
         Notice::Elected => info!(%lease, "this process leads, and so runs what is not sharded"),
         Notice::Waiting(holder) => info!(%lease, "{holder:?} leads and does not shard, so this process waits"),
         Notice::Disagrees(reason) => warn!(
             %lease,
-            "refusing to join the replicas that shard: {reason}; this process waits until they have all stopped"
+            "refusing to join the replicas that shard: {reason}; this process waits until the Lease is released or runs out"
         ),
         Notice::Failing(error) => warn!(%lease, "{error}; retrying"),
         Notice::Left => info!(%lease, "handed over its buckets"),

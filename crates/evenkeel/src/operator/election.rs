@@ -8,7 +8,7 @@ use crate::{
     controller::tenancy::Tenancy,
     model::{Key, Result},
 };
-use evenkeel_core::election::Fence;
+use evenkeel_core::{election::Fence, sharding::Terms};
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
@@ -29,7 +29,8 @@ impl Election {
         let lease = Key::from_parts(options.election_namespace.as_deref().unwrap_or(home), options.lease_name(name));
         if options.shard {
             let sharded = operator.controllers.iter().filter(|it| it.settings.is_sharded).map(|it| it.name.to_string());
-            return Some(Self::AllShare(Box::new(Sharing::new(connection, name, lease, timings, sharded.collect()))));
+            let terms = Terms::new(sharded.collect(), served_namespaces(options));
+            return Some(Self::AllShare(Box::new(Sharing::new(connection, name, lease, timings, terms))));
         }
         let fence = options.leader_elect.then(|| Arc::new(Fence::new(connection.id, lease)))?;
         Some(Self::OneLeads(Box::new(Campaign::new(connection, name, timings, fence))))
@@ -61,4 +62,12 @@ impl Election {
             Self::AllShare(sharing) => sharing.run(process, resign).await,
         }
     }
+}
+
+/// It is stored on the Lease, where other releases compare it with theirs.
+fn served_namespaces(options: &Options) -> String {
+    let names = options.namespaces.iter().flatten().cloned();
+    let selector = options.namespace_selector.clone().and_then(|labels| labels.into_selector().ok());
+    let parts = Vec::from_iter(names.chain(selector.map(|selector| format!("{{{selector}}}"))));
+    if parts.is_empty() && options.namespaces.is_none() { "*".into() } else { parts.join(",") }
 }

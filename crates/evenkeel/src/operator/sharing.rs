@@ -12,7 +12,7 @@ use crate::{
 };
 use evenkeel_core::{
     election::{Move, Positions, Timings},
-    sharding::{Fences, Member, Notice},
+    sharding::{Fences, Member, Notice, Terms},
 };
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use parking_lot::Mutex;
@@ -46,10 +46,10 @@ struct Chores<'a> {
 }
 
 impl Sharing {
-    pub fn new(connection: &Arc<Connection>, operator: &str, key: Key, timings: Timings, sharded: Vec<String>) -> Self {
+    pub fn new(connection: &Arc<Connection>, operator: &str, key: Key, timings: Timings, terms: Terms) -> Self {
         let (lease, fences) =
             (Lease::new(connection, operator, key.clone()), Arc::new(Fences::new(connection.id, &key)));
-        let (who, patience) = ((lease.identity.clone(), sharded), (timings, connection.sync_timeout));
+        let (who, patience) = ((lease.identity.clone(), terms), (timings, connection.sync_timeout));
         let (metrics, labels) = (&connection.telemetry().metrics, [("name", key.name())]);
         let term = Arc::new(Term::new(fences.leader.clone(), timings.lease));
         // It joins only once its caches have synced, so they do not wait for it.

@@ -9,7 +9,7 @@ use super::{
 };
 
 pub(super) fn render(operator: &str, view: &ObjectView, place: &Place) -> Html {
-    let on_replica = view.replica.as_ref().map(|replica| format!("on {replica}"));
+    let on_replica = view.replica.as_ref().map(|replica| format!("replica: {replica}"));
     let timer = view.timer.as_ref().map_or("No timer is set.".into(), |timer| {
         format!("If nothing changes, it runs in {}: {}.", duration(timer.in_seconds), timer.cause)
     });
@@ -36,7 +36,7 @@ pub(super) fn render(operator: &str, view: &ObjectView, place: &Place) -> Html {
 pub(super) fn unknown(operator: &str, place: &Place) -> Html {
     let body = html!(
         r#"<div class="title"><h1>{}</h1></div><section><p>The controller “{}” has no such object. It may have been deleted,
-or this process may not be the leader. <a href="./">See all objects.</a></p></section>"#,
+or another replica may be the one that serves it. <a href="./">See all objects.</a></p></section>"#,
         place.object,
         place.controller
     );

@@ -76,6 +76,17 @@ fn a_replica_that_shards_other_controllers_says_why_it_waits_and_takes_over_in_t
 }
 
 #[test]
+fn a_replica_that_serves_other_namespaces_takes_no_buckets() {
+    simulate(async |cluster| {
+        let stage = Stage::simulated().await;
+        let [_old] = stage.replicas().await;
+        let new = stage.replica_with(Operator::controller, |it| it.shard(true).namespaces(["default"])).await;
+        cluster.advance(60 * SECOND).await;
+        assert_waits(&stage, &new, 2).await;
+    });
+}
+
+#[test]
 fn a_finalizer_cannot_be_shared_with_a_controller_that_is_not_sharded() {
     simulate(async |cluster| {
         let holding = |name| {

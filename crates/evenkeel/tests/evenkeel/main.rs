@@ -23,6 +23,7 @@ mod at_run_time;
 mod client;
 mod controller;
 mod http;
+mod log;
 mod operator;
 mod promises;
 mod sharding;

@@ -59,8 +59,7 @@ async fn one_replica_runs_the_tasks_and_what_is_not_sharded(stage: Stage) {
 
 #[test]
 fn a_replica_that_shards_other_controllers_says_why_it_waits_and_takes_over_in_the_end() {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let _logs = tracing::subscriber::set_default(tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish());
+    let log = crate::log::Log::start();
     simulate(async |cluster| {
         let stage = Stage::simulated().await;
         let [old] = stage.replicas().await;
@@ -71,7 +70,7 @@ fn a_replica_that_shards_other_controllers_says_why_it_waits_and_takes_over_in_t
         old.handle.stop().await.unwrap();
         stage.until_balanced(&[&new]).await;
     });
-    let log = std::fs::read_to_string(log.path()).unwrap();
+    let log = log.text();
     assert!(log.contains(r#"they shard ["count"], and this one shards ["count", "more"]"#), "{log}");
 }
 

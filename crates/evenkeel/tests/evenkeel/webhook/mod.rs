@@ -11,6 +11,7 @@ mod slowness;
 mod subresources;
 mod whole_data;
 
+use crate::log::Log;
 use crate::{
     http::loopback,
     support::{Rig, Widget},
@@ -22,30 +23,6 @@ use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
 use std::{io, sync::Arc};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
-use tracing::{
-    Dispatch,
-    subscriber::{DefaultGuard, NoSubscriber},
-};
-
-/// What is logged on this test's thread.
-struct Log {
-    file: tempfile::NamedTempFile,
-    _recording: DefaultGuard,
-    /// While there is only one subscriber, `tracing` lets another test's thread switch a log line off for good.
-    _second: Dispatch,
-}
-
-impl Log {
-    fn start() -> Self {
-        let (file, _second) = (tempfile::NamedTempFile::new().unwrap(), Dispatch::new(NoSubscriber::new()));
-        let subscriber = tracing_subscriber::fmt().with_writer(file.reopen().unwrap()).finish();
-        Self { file, _recording: tracing::subscriber::set_default(subscriber), _second }
-    }
-
-    fn text(&self) -> String {
-        std::fs::read_to_string(self.file.path()).unwrap()
-    }
-}
 
 /// The webhooks are registered by URL, and for the rig's namespace alone.
 fn options(rig: &Rig) -> Options {

@@ -1,6 +1,6 @@
 //! Which replica runs which primaries.
 //!
-//! The replicas that shard hold the operator's one Lease together, under a fixed name, and keep a [`table::Table`] on it.
+//! The replicas that shard hold the operator's one Lease together, under a fixed name, and keep a table on it.
 //! Each write is on condition of the version that it was planned from, so the table never gives a bucket to two.
 
 mod fences;

@@ -39,6 +39,10 @@ pub(super) struct Serving {
     pub url: Option<Result<Url>>,
     pub ca_lifetime: Option<Duration>,
     pub debug_hosts: Vec<String>,
+    /// `/metrics` is served over TLS, to callers that the API server allows.
+    pub is_metrics_secure: bool,
+    /// A directory with the certificate of `/metrics`.
+    pub metrics_cert_path: Option<PathBuf>,
 }
 
 /// `None` is off.

@@ -1,13 +1,17 @@
 //! The flags of every operator. Their names are part of the API.
 
-use super::{duration, own::OwnFlags};
+use super::{
+    command::{CRDS, Command, MANIFESTS},
+    duration,
+    own::OwnFlags,
+};
 use crate::{
     model::quantity::whole_amount,
     operator::options::{Addresses, Options},
     wire::config::ConfigSource,
 };
 use clap::{
-    Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, error::ErrorKind,
+    Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, ValueEnum, error::ErrorKind,
     parser::ValueSource,
 };
 use std::{
@@ -95,6 +99,12 @@ pub(super) struct Flags {
     /// Serves /metrics
     #[arg(long, help_heading = SERVERS, value_name = "ADDRESS", default_value = ":8080", value_parser = address)]
     metrics_bind_address: Address,
+    /// Serve /metrics over TLS, to callers whose token the API server allows to get that path
+    #[arg(long, help_heading = SERVERS, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    metrics_secure: Option<bool>,
+    /// A directory with tls.crt and tls.key for --metrics-secure [default: a certificate of its own]
+    #[arg(long, help_heading = SERVERS, value_name = "DIRECTORY")]
+    metrics_cert_path: Option<PathBuf>,
     /// Serves the webhooks, if there are any
     #[arg(long, help_heading = SERVERS, value_name = "ADDRESS", default_value = ":9443", value_parser = address)]
     webhook_bind_address: Address,
@@ -112,22 +122,7 @@ pub(super) struct Flags {
     debug_host: Vec<String>,
 }
 
-const CRDS: &str = "crds";
-const MANIFESTS: &str = "manifests";
 const SERVERS: &str = "Servers (an address of 0 is off)";
-
-#[derive(Subcommand)]
-pub(super) enum Command {
-    /// Print the CRDs as YAML
-    Crds,
-    /// Print all that an install needs as YAML. The Deployment gets these flags, and --leader-elect
-    #[group(skip)]
-    Manifests {
-        /// The container image [default: NAME:latest]
-        #[arg(long)]
-        image: Option<String>,
-    },
-}
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum LogFormat {
@@ -260,6 +255,8 @@ impl Flags {
         options.election_namespace.clone_from(&self.leader_election_namespace);
         options.election_id.clone_from(&self.leader_election_id);
         options.serving.cert_path.clone_from(&self.webhook_cert_path);
+        options.serving.is_metrics_secure = self.metrics_secure == Some(true);
+        options.serving.metrics_cert_path.clone_from(&self.metrics_cert_path);
         options.serving.debug_hosts.clone_from(&self.debug_host);
         options.serving.addresses = Addresses {
             probes: self.health_probe_bind_address.0,

@@ -18,6 +18,10 @@ pub mod journal;
 
 pub mod write;
 
+pub mod plan;
+
+pub mod crd;
+
 pub mod tracker;
 
 pub mod scheduler;

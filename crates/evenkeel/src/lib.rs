@@ -92,7 +92,7 @@ pub use {
         upstream::{k8s_openapi, kube},
         version::{Freshness, Version},
     },
-    operator::{added::Added, declare::Operator, handle::Handle, options::Options},
+    operator::{added::Added, declare::Operator, handle::Handle, options::Options, upgrade::report::Plan},
 };
 
 /// What most operators need, for a glob import.

@@ -1,7 +1,7 @@
 //! The seam through which a test kit runs whole operators on one thread and virtual time. It is not promised to users.
 
 #[cfg(feature = "cli")]
-pub use crate::operator::cli::default_manifests;
+pub use crate::operator::cli::{default_manifests, documents};
 pub use crate::wire::http::{Body, Http, Unanswered};
 use crate::{
     env,

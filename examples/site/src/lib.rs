@@ -43,6 +43,7 @@ pub fn controller() -> Controller<Site> {
         .owns::<Service>()
         .on_failure(report)
         .sharded()
+        .plannable()
 }
 
 /// The whole program.

@@ -5,13 +5,15 @@ use crate::imports::{Crate, Segments};
 use anyhow::Result;
 use std::{collections::BTreeSet, path::Path};
 
-const CORE: [&str; 15] = [
+const CORE: [&str; 17] = [
     "model",
     "object",
     "store",
     "reflector",
     "journal",
     "write",
+    "plan",
+    "crd",
     "tracker",
     "scheduler",
     "long_work",

@@ -113,7 +113,6 @@ impl<H: Host> Writer<'_, H> {
             "kind": "DeleteOptions",
             "propagationPolicy": format!("{propagation:?}"),
             "preconditions": conditions.fields().collect::<Map<_, _>>(),
-            "dryRun": self.options.dry_run.then_some(["All"]),
         });
         // Without a UID, a repeat could take a successor.
         let request = Outgoing { verb: Verb::Delete, body, repeatable: conditions.uid.is_some() };

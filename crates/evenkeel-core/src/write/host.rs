@@ -84,6 +84,7 @@ pub enum Verb {
 }
 
 /// One request, with its conditions in its body.
+#[derive(Clone)]
 pub struct Outgoing {
     pub verb: Verb,
     pub body: Value,

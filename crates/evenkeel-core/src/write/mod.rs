@@ -52,3 +52,4 @@ pub use {
     whereabouts::{CHILDREN_PREFIX, ChildScope, child_scopes, children_finalizer},
     writer::{WriteOptions, Writer},
 };
+pub(crate) use {recreate::nameless, writer::is_gone};

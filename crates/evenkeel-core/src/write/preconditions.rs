@@ -1,5 +1,6 @@
+use super::host::{Outgoing, Verb};
 use crate::{model::Version, object::Record};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 /// The conditions of a write.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +41,23 @@ impl Preconditions {
         Self { uid: take("/metadata/uid"), version: take("/metadata/resourceVersion").as_deref().map(Version::parse) }
     }
 
+    pub fn stated_in(request: &Outgoing) -> Self {
+        Self::take_from_request(&mut request.clone())
+    }
+
+    fn take_from_request(Outgoing { verb, body, .. }: &mut Outgoing) -> Self {
+        let take_from = |options: Option<&mut Value>| {
+            let stated = options.and_then(Value::as_object_mut).and_then(|options| options.remove("preconditions"));
+            Self::take_from(&mut json!({"metadata": stated}))
+        };
+        match body {
+            _ if *verb == Verb::Delete => take_from(Some(body)),
+            _ if body["kind"] == "Eviction" => take_from(body.get_mut("deleteOptions")),
+            Value::Array(operations) => Self::take_from_operations(operations),
+            _ => Self::take_from(body),
+        }
+    }
+
     /// These, and where they say nothing, the others.
     pub fn or(&self, others: Self) -> Self {
         Self { uid: self.uid.clone().or(others.uid), version: self.version.clone().or(others.version) }
@@ -64,6 +82,14 @@ impl Preconditions {
             metadata.extend(self.fields());
         }
         object
+    }
+}
+
+impl Outgoing {
+    pub fn unconditional(&self) -> Self {
+        let mut request = self.clone();
+        Preconditions::take_from_request(&mut request);
+        request
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     writer::Writer,
 };
 use crate::{
-    model::{Error, ErrorKind, Result, digest, error::FieldFault},
+    model::{Error, ErrorKind, Key, Result, digest, error::FieldFault},
     object::Record,
 };
 use serde_json::Value;
@@ -68,12 +68,7 @@ impl<H: Host> Writer<'_, H> {
     /// The old object, if a new one would be the same. Admission may add to an immutable field at each creation, and the
     /// server then refuses the very apply that made the object.
     async fn as_good_as_new(&self, intent: &Intent, old: &Record) -> Result<Option<Arc<Record>>> {
-        let mut body = intent.object.clone();
-        if let Some(metadata) = metadata(&mut body) {
-            let name = self.key.name();
-            metadata.remove("name");
-            metadata.insert("generateName".into(), name[..name.floor_char_boundary(LONGEST_PREFIX)].into());
-        }
+        let body = nameless(&intent.object, &self.key);
         let (request, restores) = (Outgoing { verb: Verb::Rehearse, body, repeatable: true }, self.host.restores());
         let new = match self.host.send(&self.key, &request).await.result {
             // Some kinds take only one name, and then nothing can be told.
@@ -94,6 +89,16 @@ impl<H: Host> Writer<'_, H> {
         self.remember(intent, &live, &stored, restores, owned);
         Ok(Some(live))
     }
+}
+
+/// The object, for a rehearsal under a name that is free.
+pub(crate) fn nameless(object: &Value, key: &Key) -> Value {
+    let (mut object, name) = (object.clone(), key.name());
+    if let Some(metadata) = metadata(&mut object) {
+        metadata.remove("name");
+        metadata.insert("generateName".into(), name[..name.floor_char_boundary(LONGEST_PREFIX)].into());
+    }
+    object
 }
 
 /// Whether two objects are equal wherever the intent says anything.

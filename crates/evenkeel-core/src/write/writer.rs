@@ -226,7 +226,7 @@ fn is_of_kind(body: &[u8], kind: &Kind) -> bool {
 }
 
 /// Whether this response is the object's last: nothing holds a terminating object any more.
-pub(super) fn is_gone(kind: &Kind, record: &Record) -> bool {
+pub(crate) fn is_gone(kind: &Kind, record: &Record) -> bool {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Holds {

@@ -8,7 +8,9 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::Value;
 
 use super::identity::MARKER_GROUP;
-use super::{Cluster, Identity, documents};
+use evenkeel::simulation::documents;
+
+use super::{Cluster, Identity};
 use crate::error::{Context, Error, Result};
 use crate::wait::blocking;
 

@@ -4,7 +4,9 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::rest::segment;
-use super::{Cluster, documents};
+use evenkeel::simulation::documents;
+
+use super::Cluster;
 use crate::error::{Context, Error, Result};
 
 /// What a server adds to an object's metadata. Another would refuse it, or take it for a precondition.

@@ -1,6 +1,5 @@
 //! A cluster for a test: a real control plane on loopback, or a simulated one.
 
-mod documents;
 mod handle;
 mod identity;
 mod install;

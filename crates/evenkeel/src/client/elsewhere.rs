@@ -56,7 +56,8 @@ impl RemoteContext {
     pub fn client(&self) -> Client {
         let bare = self.scope.client.in_cluster(&self.scope.client.connection);
         let link = self.scope.venue.as_ref().and_then(|venue| venue.link.clone());
-        Client(Lineage::fixed(bare.keeping(link), Layout::default()))
+        let client = Lineage::fixed(bare.keeping(link), Layout::default());
+        Client(self.scope.draft().map(|draft| client.drafting(draft)).unwrap_or(client))
     }
 
     fn scope(&self) -> Scope {

@@ -77,7 +77,8 @@ impl<K: Object> Get<K> {
     fn hot(&self) -> Option<Arc<K>> {
         let caches = &self.scope.client.caches;
         let is_meant = |used: &&CacheUse| used.cache.kind().is_meant_by::<K>(self.options.kind.as_ref());
-        let used = self.scope.run.is_none().then(|| caches.iter().find(is_meant))??;
+        let used =
+            (self.scope.run.is_none() && self.scope.client.draft.is_none()).then(|| caches.iter().find(is_meant))??;
         self.feed(&used.cache, &self.key)?.peek_hot(&self.key)
     }
 
@@ -96,7 +97,7 @@ impl<K: Object> Get<K> {
         }
 
         // Most reads are answered here, with no future to allocate.
-        if let Some(cache) = cache
+        if let Some(cache) = cache.filter(|_| scope.draft().is_none())
             && let Some(Peek::Known(record)) = self.feed(cache, &key).map(|feed| feed.peek(&key))
         {
             scope.show(&resolved.kind, &key, record.as_ref(), Look::At(shape), subscribed);

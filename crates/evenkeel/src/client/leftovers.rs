@@ -144,7 +144,11 @@ async fn empty(run: &Arc<RunState>, place: &ChildScope, taking: Taking) -> Resul
             emptied.is_done = false;
             continue;
         }
-        let (kind, found) = scope.patiently(list_live(&scope, CacheSpec { labels: labels.clone(), ..list })).await?;
+        let list = CacheSpec { labels: labels.clone(), ..list };
+        let (kind, mut found) = scope.patiently(list_live(&scope, list.clone())).await?;
+        if let Some(draft) = scope.draft() {
+            draft.show_in(&mut found, (scope.client.connection.id, &kind), |it| it.is_admitted_by(&list));
+        }
         for child in found.iter().filter(|child| !child.terminating) {
             if !is_child(child, &kind, &scope.client.manager, &uid)?
                 || (spares_the_wanted && run.journal.has_owned(child))

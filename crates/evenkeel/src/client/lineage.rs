@@ -9,7 +9,7 @@ use crate::{
     env::Signal,
     model::{CacheId, FeedId, HashSet, Result},
 };
-use evenkeel_core::{election::Fence, object::Record, reflector::Mirror, store::Step};
+use evenkeel_core::{election::Fence, object::Record, plan::Draft, reflector::Mirror, store::Step};
 use parking_lot::Mutex;
 use std::{
     collections::BTreeSet,
@@ -52,6 +52,12 @@ impl Lineage {
 
     pub fn behind(self: &Arc<Self>, fence: Arc<Fence>) -> Arc<Self> {
         Arc::new(Self { bare: Arc::new(self.bare.refenced(Some(fence))), course: Course::Refenced(self.clone()) })
+    }
+
+    /// Its present state, whose writes go into the draft.
+    pub fn drafting(&self, draft: &Arc<Draft>) -> Arc<Self> {
+        let drafting = |state: &ClientState| Arc::new(state.refenced(None).drafting(Some(draft.clone())));
+        Arc::new(Self { bare: drafting(&self.bare), course: Course::Fixed(drafting(&self.present())) })
     }
 
     #[inline]

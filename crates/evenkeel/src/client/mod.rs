@@ -21,6 +21,7 @@ pub(crate) mod own;
 pub(crate) mod patch;
 pub(crate) mod permission;
 pub(crate) mod persist;
+mod planned;
 pub(crate) mod prune;
 mod read;
 pub(crate) mod remote;

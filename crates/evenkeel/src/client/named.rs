@@ -13,7 +13,7 @@ use evenkeel_core::{
     object::Record,
     write::{Host, Intent, PatchBody, Preconditions},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::{ops::Deref, sync::Arc};
 
 #[derive(Clone)]
@@ -42,6 +42,11 @@ impl Named {
 
     pub async fn apply(&self, object: Value) -> Result<Value> {
         self.apply_under(Preconditions::default(), object).await
+    }
+
+    /// On condition of the version of `seen`.
+    pub async fn apply_over(&self, seen: &Value, object: Value) -> Result<Value> {
+        self.apply_under(Preconditions::take_from(&mut json!({"metadata": seen["metadata"]})), object).await
     }
 
     async fn apply_under(&self, conditions: Preconditions, object: Value) -> Result<Value> {

@@ -61,11 +61,14 @@ impl ReadOptions {
         let feed = used.and_then(|used| {
             used.cache.feed(key).filter(|feed| scope.route(used, feed, freshness).is_ok_and(|it| it == Route::Through))
         });
-        match feed {
-            // The cache must not show anything older afterwards, and nor may the answer be older than the cache.
-            Some(feed) => Box::pin(feed.reader().fetch(key, &Freshness::Latest, shape)).await,
-            None => Box::pin(Fetch { freshness, shape, ..Fetch::latest(kind, key) }.from(scope.transport())).await,
-        }
+        let stored = async {
+            match feed {
+                // The cache must not show anything older afterwards, and nor may the answer be older than the cache.
+                Some(feed) => feed.reader().fetch(key, &Freshness::Latest, shape).await,
+                None => Fetch { freshness, shape, ..Fetch::latest(kind, key) }.from(scope.transport()).await,
+            }
+        };
+        Box::pin(scope.as_planned(kind, key, stored)).await
     }
 
     pub fn decode<K: Object>(&self, scope: &Scope, kind: &Kind, record: &Arc<Record>) -> Result<Arc<K>> {
@@ -93,6 +96,20 @@ impl Scope {
 
     /// Reads one record, without subscribing or noting it. `key` is complete.
     pub async fn read(
+        &self,
+        kind: &Kind,
+        key: &Key,
+        freshness: &Freshness,
+        shape: Shape,
+    ) -> Result<Option<Arc<Record>>> {
+        if self.draft().is_none() {
+            return self.read_stored(kind, key, freshness, shape).await;
+        }
+        let planned = Box::pin(self.as_planned(kind, key, self.read_stored(kind, key, freshness, shape))).await?;
+        Ok(planned.filter(|planned| self.client.cache_for(kind, key).is_none_or(|used| used.may_select(planned))))
+    }
+
+    async fn read_stored(
         &self,
         kind: &Kind,
         key: &Key,

@@ -120,12 +120,19 @@ impl Selection {
                 scope.subscribe(&used.cache, || (Subject::Query(query.clone()), aspect(&used.cache)));
             }
         }
-        let records = match (covering, resolved.used.filter(|_| !self.options.ignores_selectors)) {
+        let mut records = match (covering, resolved.used.filter(|_| !self.options.ignores_selectors)) {
             (Some(_), Some(used)) => self.find_in_feeds(scope, used, &asked).await?,
             (None, Some(used)) => asked.on_the_server(scope, &used.cache.spec.in_any_namespace()).await?,
             (Some(used), None) => asked.beside(scope, used).await?,
             (None, None) => asked.on_the_server(scope, &CacheSpec::everything(kind.clone())).await?,
         };
+        if let Some(draft) = scope.draft() {
+            let is_covered = |it: &Record| covering.is_none_or(|used| used.cache.spec.covers(it.key.namespace()));
+            let is_selected =
+                |it: &Record| self.options.ignores_selectors || resolved.used.is_none_or(|used| used.may_select(it));
+            let place = (scope.client.connection.id, kind);
+            draft.show_in(&mut records, place, |it| is_covered(it) && is_selected(it) && query.matches(it));
+        }
         scope.emit(Act::Listed { kind, query: &query, found: records.len() });
         Ok(Found { records: Arc::new(records), query })
     }

@@ -6,7 +6,7 @@ use crate::{
     model::{CacheId, Error, Key, Kind, Result, upstream::kube},
     wire::kube_client::kube_client,
 };
-use evenkeel_core::{election::Fence, reflector::Mirror, write::ChildScope};
+use evenkeel_core::{election::Fence, object::Record, plan::Draft, reflector::Mirror, write::ChildScope};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use std::{
@@ -27,6 +27,8 @@ pub(crate) struct ClientState {
     /// Webhooks and tasks must not wait for caches, which may be waiting for them.
     pub live_until_synced: bool,
     pub fence: Option<Arc<Fence>>,
+    /// That of the run which has given it out, in a plan.
+    pub draft: Option<Arc<Draft>>,
     kube: OnceLock<kube::Client>,
     /// Only its probes can end an outage of the connection.
     _link: Option<Arc<RemoteLink>>,
@@ -68,6 +70,11 @@ pub(crate) struct CacheUse {
 }
 
 impl CacheUse {
+    /// For an object that the server has not judged.
+    pub fn may_select(&self, record: &Record) -> bool {
+        record.is_selected_by(&self.cache.spec.in_any_namespace()) != Some(false)
+    }
+
     /// Whether an object of this name is read as if its kind had no cache.
     #[inline]
     pub fn leaves_out(&self, key: &Key) -> bool {
@@ -89,6 +96,7 @@ impl ClientState {
             served,
             live_until_synced: false,
             fence,
+            draft: None,
             kube,
             lent,
             _link,
@@ -138,6 +146,10 @@ impl ClientState {
         Self { fence, ..self }
     }
 
+    pub fn drafting(self, draft: Option<Arc<Draft>>) -> Self {
+        Self { draft, ..self }
+    }
+
     pub fn reading_live_until_synced(self) -> Self {
         Self { live_until_synced: true, ..self }
     }
@@ -179,7 +191,7 @@ impl ClientState {
     pub fn kube(&self) -> kube::Client {
         let make = || {
             let _runtime = self.connection.runtime.enter();
-            kube_client(self.connection.transport.clone(), self.fence.clone())
+            kube_client(self.connection.transport.clone(), self.fence.clone(), self.draft.clone())
         };
         self.kube.get_or_init(make).clone()
     }

@@ -123,13 +123,16 @@ impl Host for Target {
     }
 
     async fn live(&self, key: &Key) -> Result<Option<Arc<Record>>> {
-        match self.feed() {
-            Some(feed) => feed.reader().fetch(key, &Freshness::Latest, Shape::Whole).await,
-            None => {
-                let fetch = Fetch::latest(&self.kind, key);
-                Fetch { repeat: self.repeat.unwrap_or(fetch.repeat), ..fetch }.from(self.scope.transport()).await
+        let stored = async {
+            match self.feed() {
+                Some(feed) => feed.reader().fetch(key, &Freshness::Latest, Shape::Whole).await,
+                None => {
+                    let fetch = Fetch::latest(&self.kind, key);
+                    Fetch { repeat: self.repeat.unwrap_or(fetch.repeat), ..fetch }.from(self.scope.transport()).await
+                }
             }
-        }
+        };
+        Box::pin(self.scope.as_planned(&self.kind, key, stored)).await
     }
 
     async fn catch_up(&self, key: &Key) {
@@ -148,6 +151,12 @@ impl Host for Target {
     }
 
     async fn send(&self, key: &Key, write: &Outgoing) -> Sent {
+        if let Some(draft) = self.scope.draft() {
+            return Sent {
+                result: Box::pin(self.scope.try_write(draft, (&self.kind, key), write, &self.options)).await,
+                lost: false,
+            };
+        }
         let (scope, request) = (&self.scope, Request::write(&self.kind, key, write, &self.options));
         if let Some(run) = scope.run.as_ref().filter(|_| !self.options.dry_run && write.verb != Verb::Rehearse) {
             run.journal.report(|report| report.sent.push(request.action().into()));
@@ -175,6 +184,9 @@ impl Host for Target {
     }
 
     fn teach(&self, key: &Key, marks: &Self::Marks, lesson: &Lesson) -> bool {
+        if self.scope.draft().is_some() {
+            return false;
+        }
         let mut passed = false;
         for feed in self.scope.client.connection.feeds_of(&self.kind, key.namespace()) {
             // A feed that has started since the request knew nothing before it.
@@ -192,7 +204,9 @@ impl Host for Target {
     }
 
     fn notes<R>(&self, key: &Key, visit: impl FnOnce(&mut Notes) -> R) -> Option<R> {
-        self.scope.client.cache_for(&self.kind, key)?.cache.feed(key)?.notes(key, visit)
+        // Other runs share them, and have planned nothing of this.
+        let used = self.scope.client.cache_for(&self.kind, key).filter(|_| self.scope.draft().is_none())?;
+        used.cache.feed(key)?.notes(key, visit)
     }
 
     fn restores(&self) -> u64 {

@@ -33,6 +33,8 @@ pub(crate) struct Connecting {
     pub sync_timeout: Duration,
     pub hot_set_budget: Option<usize>,
     pub rate: Option<Rate>,
+    /// For a plan.
+    pub is_dry: bool,
 }
 
 impl Default for Connecting {
@@ -43,6 +45,7 @@ impl Default for Connecting {
             sync_timeout: SYNC_TIMEOUT,
             hot_set_budget: None,
             rate: None,
+            is_dry: false,
         }
     }
 }
@@ -74,7 +77,7 @@ impl Connection {
     pub async fn open(settings: Connecting, telemetry: Telemetry) -> Result<Arc<Self>> {
         env::salt_hashes();
         settings.rate.map(|rate| rate.check("requests")).transpose()?;
-        let line = Line::home(Login::with(settings.source).await?, settings.rate, &telemetry);
+        let line = Line::home(Login::with(settings.source).await?, settings.rate, &telemetry).dry(settings.is_dry);
         let (schemas, writes, registry) = Default::default();
         Ok(Arc::new(Self {
             id: ClusterId(env::next_id()),
@@ -93,8 +96,8 @@ impl Connection {
 
     /// Another cluster, with the same settings, thread and hot set.
     pub(super) fn to_another_cluster(&self, login: Login) -> Arc<Self> {
-        let Transport { timeout, telemetry, .. } = &*self.transport;
-        let transport = Transport::new(Line::remote(login, telemetry), *timeout, telemetry.clone());
+        let Transport { line, timeout, telemetry, .. } = &*self.transport;
+        let transport = Transport::new(Line::remote(login, telemetry).dry(line.is_dry), *timeout, telemetry.clone());
         let (id, (schemas, writes, registry)) = (ClusterId(env::next_id()), Default::default());
         Arc::new(Self { id, schemas, writes, registry, ..self.through(transport, None) })
     }

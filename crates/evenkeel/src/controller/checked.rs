@@ -43,6 +43,7 @@ pub(crate) struct Settings {
     pub timeout: Duration,
     pub period: Duration,
     pub is_sharded: bool,
+    pub is_plannable: bool,
 }
 
 /// A `Controller` without its types.

@@ -91,6 +91,12 @@ impl<K: Object, S> Context<K, S> {
         &self.inner.client
     }
 
+    /// Whether this run is part of a [plan](crate::Operator::plan). Its writes are then dry runs, and it must have no effect
+    /// outside the cluster either.
+    pub fn is_plan(&self) -> bool {
+        self.inner.run.home.draft.is_some()
+    }
+
     /// Makes `child` exist as described, controlled by the primary. It needs a name, and takes the primary's namespace.
     pub fn own<T: Object + Serialize>(&self, child: T) -> Own<T> {
         Own::new(self.scope(), self.inner.run.clone(), child)
@@ -194,7 +200,7 @@ impl<K: Object, S> Context<K, S> {
     /// The work is cancelled when a run gives another `id`, when the primary has gone or moved to another replica, and when
     /// the controller stops or its Lease is lost. Its successor begins only after that. It lives in memory, so a restart does
     /// it again: make it safe to repeat, and record its result in the status. It takes no worker and has no timeout. To
-    /// reach the cluster, give it a clone of [`client`](Self::client).
+    /// reach the cluster, give it a clone of [`client`](Self::client). A [plan](Self::is_plan) starts none.
     pub fn background<T, Fut>(&self, name: &str, id: impl fmt::Display, work: impl FnOnce() -> Fut) -> Progress<T>
     where
         T: Clone + Send + Sync + 'static,
@@ -202,6 +208,10 @@ impl<K: Object, S> Context<K, S> {
     {
         if let Err(error) = self.inner.run.check_running() {
             return Progress::Done(Err(error.into()));
+        }
+        if let Some(draft) = &self.inner.run.home.draft {
+            draft.cannot_foresee(format!("it would start the background work {name:?}"));
+            return Progress::Running;
         }
         let fence = self.client().0.bare.fence.clone();
         let job = Job { key: self.key().clone(), uid: self.given.uid().into(), name: name.into(), fence };

@@ -62,6 +62,7 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
             timeout: Duration::from_secs(600),
             period: Duration::from_secs(10 * 3600),
             is_sharded: false,
+            is_plannable: false,
         };
         let declarations = Declarations {
             name: name.into(),
@@ -134,6 +135,15 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
     /// writer, as one does that allocates from a pool. One that is [added](crate::Handle::add) later is never sharded.
     pub fn sharded(mut self) -> Self {
         self.declarations.settings.is_sharded = true;
+        self
+    }
+
+    /// Lets a [plan](crate::Operator::plan) run this controller.
+    ///
+    /// In a plan, evenkeel stores none of a run's writes. It cannot stop what the code does by other means, such as a call
+    /// to a cloud provider. So the reconciler, the cleanup and `on_failure` must leave that out while [`Context::is_plan`].
+    pub fn plannable(mut self) -> Self {
+        self.declarations.settings.is_plannable = true;
         self
     }
 

@@ -33,6 +33,7 @@ use evenkeel_core::{
     demand::HeldPrimaries,
     journal::{Interest, Look, Report},
     object::Record,
+    plan::{Draft, Outcome},
     recorder::{About, Event},
     scheduler::{Circumstances, Ending},
     write::{Cleanups, Duty, Host, children_finalizer},
@@ -40,6 +41,8 @@ use evenkeel_core::{
 use parking_lot::Mutex;
 use std::sync::Arc;
 use tokio_util::sync::{CancellationToken, DropGuard};
+
+const PLAN_TRIES: usize = 3;
 
 /// A controller with its caches.
 pub(crate) struct Runner {
@@ -150,7 +153,7 @@ impl Runner {
     }
 
     /// Dropping the result ends the background work, and the writes of runs that were cancelled.
-    pub(super) fn until_stopped(&self) -> DropGuard {
+    pub fn until_stopped(&self) -> DropGuard {
         self.mandate.stopped.clone().drop_guard()
     }
 
@@ -197,8 +200,28 @@ impl Runner {
     }
 
     /// Makes one run, and waits for its writes. `ask` hears of each question before it is answered.
-    pub(super) async fn run(&self, key: &Key, ask: impl Fn(Interest) + Send + Sync + 'static) -> Finished {
-        let client = self.client_for(key).clone();
+    pub(super) fn run(
+        &self,
+        key: &Key,
+        ask: impl Fn(Interest) + Send + Sync + 'static,
+    ) -> impl Future<Output = Finished> {
+        self.run_through(self.client_for(key).clone(), key, ask)
+    }
+
+    /// Makes one run that stores nothing. It is repeated if somebody else's write overtakes it.
+    pub async fn plan(&self, key: &Key) -> Outcome {
+        let mut tries = 0;
+        loop {
+            let draft = Arc::<Draft>::default();
+            let failed = self.run_through(Client(self.client.0.drafting(&draft)), key, drop).await.result.err();
+            tries += 1;
+            if tries == PLAN_TRIES || failed.as_ref().is_none_or(|failed| failed.ending != Ending::Overtaken) {
+                return draft.close(failed.as_ref().map(|failed| failed.message.as_str()));
+            }
+        }
+    }
+
+    async fn run_through(&self, client: Client, key: &Key, ask: impl Fn(Interest) + Send + Sync + 'static) -> Finished {
         let run = Arc::new(RunState::new(self.mandate.clone(), client.0.present(), key, ask));
         let cx = AnyContext { client, run, recorder: self.recorder.clone(), background: self.background.clone() };
         // The user's values are dropped in here too, which may panic.
@@ -256,7 +279,8 @@ impl Runner {
             primary_is_gone: self.primary(cx.run.key()).is_none(),
             fence_is_closed: cx.run.home.check_fence().is_err(),
         });
-        if ending.is_failure() {
+        // A plan tells of it, without the values of Secrets.
+        if ending.is_failure() && cx.run.home.draft.is_none() {
             self.emit(cx.run.key(), Phase::Failed { code: "the run", message: &failed.message });
             cx.event(&Event::warning("ReconcileFailed", &failed.message));
         }

@@ -2,7 +2,10 @@
 
 #[cfg(feature = "servers")]
 use super::servers::Servers;
-use super::{added::Addition, crds, election::Election, process::Process, stage::Stage, supervisor::Supervisor};
+use super::{
+    added::Addition, election::Election, process::Process, stage::Stage, supervisor::Supervisor,
+    upgrade::install::install,
+};
 use crate::{
     env::{sleep, timeout},
     model::{Error, ErrorKind, Result, panic::contain_async},
@@ -103,7 +106,7 @@ impl Life {
             self.crds.iter_mut().for_each(|crds| crds.extend_from_slice(&with_conversions));
         }
         let Process { connection, name, .. } = &*self.process;
-        try_join_all(self.crds.iter().flatten().map(|crd| crds::install(connection, name, crd))).await.map(drop)
+        try_join_all(self.crds.iter().flatten().map(|crd| install(connection, name, crd))).await.map(drop)
     }
 
     fn start(&mut self) -> Parts {

@@ -9,7 +9,6 @@ mod campaign;
 mod checked;
 #[cfg(feature = "cli")]
 pub(crate) mod cli;
-mod crds;
 pub(crate) mod declare;
 mod election;
 mod exposition;
@@ -38,3 +37,4 @@ mod supervisor;
 mod supervisor_tests;
 mod task;
 mod term;
+pub(crate) mod upgrade;

@@ -2,23 +2,38 @@
 
 use super::{
     http::Body,
-    request::asks_to_watch,
+    request::{asks_to_watch, may_have_an_effect},
     transport::{Admission, Terms, Transport, apart},
 };
 use crate::{
     env,
     model::{backoff::FOREVER, upstream::kube},
 };
-use evenkeel_core::election::Fence;
+use evenkeel_core::{election::Fence, plan::Draft};
 use futures_util::{FutureExt, future::BoxFuture};
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 use tower::BoxError;
 use tracing::{Instrument, field::Empty};
 
 /// It never retries: `kube`'s own policy repeats writes that are not safe to repeat.
-pub(crate) fn kube_client(transport: Arc<Transport>, fence: Option<Arc<Fence>>) -> kube::Client {
+pub(crate) fn kube_client(
+    transport: Arc<Transport>,
+    fence: Option<Arc<Fence>>,
+    draft: Option<Arc<Draft>>,
+) -> kube::Client {
     let namespace = transport.default_namespace().to_owned();
-    kube::Client::new(tower::service_fn(move |request| send(transport.clone(), fence.clone(), request)), namespace)
+    let service = tower::service_fn(move |request: http::Request<_>| {
+        // The transport refuses it, and the caller may swallow that.
+        if let Some(draft) = draft.as_ref().filter(|_| may_have_an_effect(&request)) {
+            draft.cannot_foresee(format!(
+                "it would send {} {} through `kube()`",
+                request.method(),
+                request.uri().path()
+            ));
+        }
+        send(transport.clone(), fence.clone(), request)
+    });
+    kube::Client::new(service, namespace)
 }
 
 fn send(

@@ -25,6 +25,8 @@ pub(crate) struct Line {
     pub(super) warnings: Warnings,
     /// A `kube` client has written, and no cache was told.
     pub has_unfollowed_writes: AtomicBool,
+    /// It belongs to a plan, so no request leaves that may have an effect.
+    pub is_dry: bool,
     /// Only another cluster's line has one.
     pub outage: Option<Outage>,
 }
@@ -61,8 +63,13 @@ impl Line {
             renewals,
             warnings,
             has_unfollowed_writes,
+            is_dry: false,
             outage,
         }
+    }
+
+    pub fn dry(self, is_dry: bool) -> Self {
+        Self { is_dry, ..self }
     }
 
     pub(super) fn link(&self) -> Arc<Link> {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use evenkeel_core::write::{Outgoing, Verb, WriteOptions};
 use http::{Method, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
 use std::fmt::{self, Display, Write};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
@@ -25,11 +26,16 @@ pub(crate) struct Request {
     name: String,
     pub(super) holds_secrets: bool,
     is_list: bool,
+    is_dry_run: bool,
 }
 
 /// Marks a request whose response may be large.
 #[derive(Clone, Copy)]
 pub(super) struct Bulk;
+
+/// Marks a write that stores nothing.
+#[derive(Clone, Copy)]
+pub(super) struct DryRun;
 
 impl Request {
     fn get(action: String) -> Self {
@@ -44,6 +50,7 @@ impl Request {
             action,
             holds_secrets: false,
             is_list: false,
+            is_dry_run: false,
         }
     }
 
@@ -123,15 +130,23 @@ impl Request {
         if let Some(subresource) = options.subresource() {
             request = request.segment(subresource);
         }
-        // A deletion has its options in its body.
+        let is_dry_run = options.dry_run || write.verb == Verb::Rehearse;
+        let body = match write.verb {
+            Verb::Apply => to_yaml(&write.body),
+            // The server ignores the query of a deletion that has a body.
+            Verb::Delete => {
+                let mut body = write.body.clone();
+                body["dryRun"] = json!(is_dry_run.then_some(["All"]));
+                body.to_string()
+            }
+            _ => write.body.to_string(),
+        };
         if write.verb != Verb::Delete {
-            let is_dry = options.dry_run || write.verb == Verb::Rehearse;
-            request = request.param("fieldManager", &options.manager).param_if(is_dry, "dryRun", "All");
+            request = request.param("fieldManager", &options.manager).param_if(is_dry_run, "dryRun", "All");
         }
-        let body = if write.verb == Verb::Apply { to_yaml(&write.body) } else { write.body.to_string() };
         let request = request.param_if(write.verb == Verb::Apply && options.force, "force", true);
         let action = Self::write_action(kind, key, write.verb, options);
-        Self { method, body: Some((content_type, body.into())), action, ..request }
+        Self { method, body: Some((content_type, body.into())), action, is_dry_run, ..request }
     }
 
     /// What a write is called in messages, such as `apply Service default/web`.
@@ -224,6 +239,9 @@ impl Request {
         if self.is_list && !has_param(&self.query, "limit=1") {
             request = request.extension(Bulk);
         }
+        if self.is_dry_run {
+            request = request.extension(DryRun);
+        }
         let mut body = Bytes::new();
         if let Some((content_type, bytes)) = &self.body {
             request = request.header(header::CONTENT_TYPE, *content_type);
@@ -231,6 +249,12 @@ impl Request {
         }
         request.body(body).map_err(|error| Error::invalid(format!("{error}; shorten the selector")).during(self))
     }
+}
+
+/// An upgrade, as for `exec`, begins as a GET.
+pub(super) fn may_have_an_effect<B>(request: &http::Request<B>) -> bool {
+    let is_upgrade = request.headers().contains_key(header::UPGRADE);
+    is_upgrade || !(request.method().is_safe() || request.extensions().get::<DryRun>().is_some())
 }
 
 pub(super) fn asks_to_watch(query: &str) -> bool {

@@ -6,7 +6,7 @@ use super::{
     http::{Body, Failure, Unanswered},
     line::Line,
     outage::Outage,
-    request::Request,
+    request::{Request, may_have_an_effect},
     status::Refusal,
     stream::Stream,
 };
@@ -262,6 +262,10 @@ impl Transport {
         mut request: http::Request<Bytes>,
         terms: Terms<'_>,
     ) -> Result<http::Response<Body>, Miss> {
+        if self.line.is_dry && may_have_an_effect(&request) {
+            let fault = "it was not sent, since a plan stores nothing; leave it out while `cx.is_plan()`";
+            return Err(Miss::unsent(Error::misuse(fault)));
+        }
         if let Some(user) = &self.user {
             request.headers_mut().insert("impersonate-user", user.clone());
         }

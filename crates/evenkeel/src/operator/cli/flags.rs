@@ -1,7 +1,7 @@
 //! The flags of every operator. Their names are part of the API.
 
 use super::{
-    command::{CRDS, Command, MANIFESTS},
+    command::{COMMANDS, Command, MANIFESTS},
     duration,
     own::OwnFlags,
 };
@@ -122,6 +122,8 @@ pub(super) struct Flags {
     debug_host: Vec<String>,
 }
 
+const CONNECTING: [&str; 6] =
+    ["kubeconfig", "context", "cache_sync_timeout", "kube_api_qps", "kube_api_burst", "log_format"];
 const SERVERS: &str = "Servers (an address of 0 is off)";
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -196,10 +198,11 @@ impl Flags {
     ) -> Result<(Self, Options, ArgMatches), clap::Error> {
         let mut command = command.bin_name(operator).no_binary_name(true).subcommand_negates_reqs(!own.is_empty());
         let all: Vec<Arg> = Self::command().get_arguments().cloned().collect();
-        // The program's own flags may decide which CRDs it has.
-        let with_flags: &[&str] = if own.is_empty() { &[MANIFESTS] } else { &[MANIFESTS, CRDS] };
-        for name in with_flags {
+        // Each takes the Deployment's whole command line, and its help shows what matters to it.
+        for name in COMMANDS {
             let local = all.iter().filter(|flag| !flag.is_global_set());
+            let is_shown = |flag: &Arg| name == MANIFESTS || CONNECTING.contains(&flag.get_id().as_str());
+            let local = local.map(|flag| flag.clone().hide(!is_shown(flag)));
             command = command.mut_subcommand(name, |subcommand| own.add_to(subcommand.args(local)));
         }
         // `Operator::args` may have been given the program's name too.
@@ -208,7 +211,7 @@ impl Flags {
         }
         // clap would keep the flags on either side of it apart. The word may be a flag's value too.
         let is_command = |at: &usize| {
-            with_flags.iter().any(|name| args[*at] == *name)
+            COMMANDS.iter().any(|name| args[*at] == *name)
                 && match command.clone().try_get_matches_from(&args[..*at]) {
                     Ok(front) => front.subcommand().is_none(),
                     // It may yet follow.
@@ -219,7 +222,7 @@ impl Flags {
             args[..=at].rotate_right(1);
         }
         let matches = command.try_get_matches_from_mut(args).map_err(|error| own.without_secrets(error))?;
-        let settings = with_flags.iter().find_map(|name| matches.subcommand_matches(name)).unwrap_or(&matches);
+        let settings = COMMANDS.iter().find_map(|name| matches.subcommand_matches(name)).unwrap_or(&matches);
         let flags = Self {
             command: Self::from_arg_matches(&matches)?.command,
             given: Given::all(&all, settings),

@@ -1,6 +1,7 @@
 //! `Operator::main`: the flags, the logs and the signals.
 
 mod command;
+pub mod documents;
 mod duration;
 mod flags;
 mod logging;
@@ -10,6 +11,7 @@ mod output;
 mod own;
 mod pod;
 mod signals;
+mod upgrade;
 
 pub use manifests::default_manifests;
 
@@ -28,12 +30,14 @@ use std::{
     io::{self, Write},
     process::ExitCode,
 };
+use upgrade::Finding;
 
 impl Operator {
     /// Is the whole program: parses the flags, logs to standard error unless there is a logger already, and runs until
     /// SIGTERM or Ctrl-C. A second signal ends the process at once. `--help` lists the flags and the subcommands.
     ///
-    /// The status is 0 after a signal, 1 after a failure, and 2 for a wrong call.
+    /// The status is 0 after a signal, 1 after a failure, 2 for a wrong call, and 3 when `plan` or `crds --check`
+    /// has found something.
     pub fn main(self) -> impl Future<Output = ExitCode> + Send + 'static {
         self.main_with(async |operator, _: NoFlags| Ok(operator))
     }
@@ -41,8 +45,8 @@ impl Operator {
     /// As [`main`](Self::main), with flags of the program's own: a struct that derives `clap::Args` or `clap::Parser`.
     /// `build` is given this operator and those flags, and finishes the declarations.
     ///
-    /// The flags are in `--help`, and may stand anywhere among evenkeel's. `crds` and `manifests` call `build` too, so
-    /// they need each required flag, and `build` should leave connecting to a task or to first use. Its failure ends the
+    /// The flags are in `--help`, and may stand anywhere among evenkeel's. Each command calls `build` too, so
+    /// it needs each required flag, and `build` should leave connecting to a task or to first use. Its failure ends the
     /// program with status 1. So does a flag that has the name of one of evenkeel's, a positional one, or a subcommand.
     ///
     /// `manifests` carries into the Deployment those that are on its command line. It leaves out, with a warning, a value
@@ -113,11 +117,24 @@ where
         Ok(operator) => operator,
         Err(error) => return status(Err(error)),
     };
-    let done = own.carry(&matches).and_then(|own| match command {
-        Command::Crds => Ok(manifests::crds(operator, &flags, own)?.and_then(|crds| manifests::print(&crds))),
-        Command::Manifests(asked) => manifests::run(operator, asked, &flags, own),
-    });
-    done.map_or_else(|error| usage(&error), status)
+    let finding = match command {
+        Command::Plan { output } => upgrade::plan(operator, options, *output).await,
+        Command::Migrate => upgrade::migrate(operator, options).await.map(|()| Finding::Nothing),
+        Command::Crds { check: Some(file) } => upgrade::check(operator, options, file.as_deref()).await,
+        Command::Crds { check: None } => {
+            let crds = own.carry(&matches).and_then(|own| manifests::crds(operator, &flags, own));
+            return crds
+                .map_or_else(|error| usage(&error), |crds| status(crds.and_then(|crds| manifests::print(&crds))));
+        }
+        Command::Manifests(asked) => {
+            let done = own.carry(&matches).and_then(|own| manifests::run(operator, asked, &flags, own));
+            return done.map_or_else(|error| usage(&error), status);
+        }
+    };
+    match finding {
+        Ok(Finding::Something) => ExitCode::from(3),
+        other => status(other.map(drop)),
+    }
 }
 
 fn status(result: Result<()>) -> ExitCode {

@@ -1,0 +1,45 @@
+//! How far a storage migration has got, as its CRD records it.
+
+use super::definition::Definition;
+use crate::model::Key;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub const MIGRATION_ANNOTATION: &str = "evenkeel.dev/migration";
+const FORMAT: u32 = 1;
+
+/// Every object up to this one, in the order of their keys, has been rewritten.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    version: u32,
+    /// The CRD's. Under another, objects may have been stored in any version since.
+    uid: String,
+    generation: i64,
+    namespace: String,
+    name: String,
+}
+
+impl Checkpoint {
+    pub fn after(key: &Key, crd: Definition<'_>) -> Self {
+        let metadata = &crd.0["metadata"];
+        Self {
+            version: FORMAT,
+            uid: metadata["uid"].as_str().unwrap_or_default().into(),
+            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            namespace: key.namespace().unwrap_or_default().into(),
+            name: key.name().into(),
+        }
+    }
+
+    /// The last key that is done. A record that cannot be believed counts as none, which only costs work.
+    pub fn of(crd: Definition<'_>) -> Option<Key> {
+        let recorded: Self =
+            serde_json::from_str(crd.0["metadata"]["annotations"][MIGRATION_ANNOTATION].as_str()?).ok()?;
+        let key = Key::from_parts(&recorded.namespace, &recorded.name);
+        (recorded == Self::after(&key, crd)).then_some(key)
+    }
+
+    pub fn to_annotation(&self) -> Value {
+        serde_json::to_string(self).unwrap_or_default().into()
+    }
+}

@@ -1,0 +1,15 @@
+//! Changing a CRD without losing data: what a change endangers, what an install keeps, and how far a migration has got.
+
+mod definition;
+mod hazard;
+mod keep;
+mod migration;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+pub use {
+    definition::{Definition, hazards},
+    hazard::Hazard,
+    migration::{Checkpoint, MIGRATION_ANNOTATION},
+};

@@ -1,0 +1,153 @@
+use super::*;
+use crate::model::Key;
+use serde_json::{Value, json};
+
+fn version(name: &str, storage: bool, spec: Value) -> Value {
+    let schema = json!({"type": "object", "properties": {"spec": spec}});
+    json!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": schema}})
+}
+
+fn crd(versions: &[Value]) -> Value {
+    json!({"metadata": {"name": "a.b"}, "spec": {"scope": "Namespaced", "names": {"kind": "A"}, "versions": versions}})
+}
+
+fn with_field(field: Value) -> Value {
+    let properties = if field.is_null() { json!({}) } else { json!({"f": field}) };
+    crd(&[version("v1", true, json!({"type": "object", "properties": properties}))])
+}
+
+fn told(old: &Value, new: &Value) -> Vec<String> {
+    hazards(Definition(old), Definition(new)).iter().map(ToString::to_string).collect()
+}
+
+/// The first of each pair takes more than the second.
+fn narrowings() -> Vec<(Value, Value, &'static str)> {
+    let typed = |name: &str, mut more: Value| {
+        more["type"] = name.into();
+        more
+    };
+    let [text, int, list, object] = ["string", "integer", "array", "object"].map(|name| move |more| typed(name, more));
+    let none = || json!({});
+    let member = || json!({"a": text(none())});
+    vec![
+        (text(none()), Value::Null, "f goes"),
+        (typed("number", none()), int(none()), "f changes its type from number to integer"),
+        (json!({"x-kubernetes-int-or-string": true}), text(none()), "from integer or string to string"),
+        (json!({"x-kubernetes-preserve-unknown-fields": true}), text(none()), "from anything to string"),
+        (text(json!({"nullable": true})), text(none()), "can no longer be null"),
+        (text(json!({"enum": ["a", "b"]})), text(json!({"enum": ["a"]})), r#"no longer takes ["b"]"#),
+        (text(none()), text(json!({"enum": ["a"]})), "is now limited"),
+        (int(json!({"minimum": -1})), int(json!({"minimum": 0.0})), "minimum 0.0 in place of -1"),
+        (int(json!({"maximum": 5})), int(json!({"maximum": 5, "exclusiveMaximum": true})), "exclusive"),
+        (int(json!({"format": "int64"})), int(json!({"format": "int32"})), "new format"),
+        (text(none()), text(json!({"maxLength": 5})), "maxLength 5 in place of none"),
+        (list(json!({"minItems": 0})), list(json!({"minItems": 1})), "minItems"),
+        (text(none()), text(json!({"pattern": "^a"})), "new pattern"),
+        (text(none()), text(json!({"x-kubernetes-validations": [{"rule": "self != ''"}]})), "new rule"),
+        (
+            object(json!({"properties": member()})),
+            object(json!({"properties": member(), "required": ["a"]})),
+            "f.a is now required",
+        ),
+        (object(json!({"x-kubernetes-preserve-unknown-fields": true})), object(none()), "no longer keeps unknown"),
+        (
+            list(json!({"items": object(json!({"properties": member()}))})),
+            list(json!({"items": object(none())})),
+            "f[].a goes",
+        ),
+        (
+            object(json!({"additionalProperties": text(none())})),
+            object(json!({"additionalProperties": text(json!({"minLength": 1}))})),
+            "f.* has the minLength",
+        ),
+    ]
+}
+
+#[test]
+fn each_narrowing_is_named_and_its_reverse_is_no_hazard() {
+    for (wide, narrow, words) in narrowings() {
+        let (wide, narrow) = (with_field(wide), with_field(narrow));
+        let found = told(&wide, &narrow);
+        assert!(
+            found.len() == 1 && found[0].starts_with("v1: spec.f") && found[0].contains(words),
+            "{words}: {found:?}"
+        );
+        assert_eq!(told(&narrow, &wide), [""; 0], "{words}");
+        assert_eq!(told(&narrow, &narrow), [""; 0], "{words}");
+    }
+}
+
+#[test]
+fn what_has_been_undone_is_no_longer_a_hazard() {
+    let mut undone = 0;
+    for (wide, narrow, words) in narrowings() {
+        let (wide, mut narrow) = (with_field(wide), with_field(narrow));
+        let hazard = hazards(Definition(&wide), Definition(&narrow)).remove(0);
+        if hazard.version_to_read().is_some() {
+            hazard.undo_in(&mut narrow);
+            assert_eq!(told(&wide, &narrow), [""; 0], "{words}");
+            undone += 1;
+        }
+    }
+    assert_eq!(undone, 9);
+}
+
+#[test]
+fn only_an_object_that_holds_what_would_be_lost_uses_it() {
+    let hazard = |at: usize| {
+        let (wide, narrow, _) = narrowings().remove(at);
+        hazards(Definition(&with_field(wide)), Definition(&with_field(narrow))).remove(0)
+    };
+    for (at, unused, used) in [
+        (4, json!("a"), Value::Null),
+        (5, json!("a"), json!("b")),
+        (15, json!({}), json!({"x": 1})),
+        (16, json!([{}]), json!([{}, {"a": ""}])),
+    ] {
+        assert!(hazard(at).is_used_by(&json!({"spec": {"f": used}})), "{at}");
+        assert!(!hazard(at).is_used_by(&json!({"spec": {"f": unused}})) && !hazard(at).is_used_by(&json!({})), "{at}");
+    }
+}
+
+#[test]
+fn a_new_list_type_is_a_hazard_either_way_and_a_default_excuses_a_required_field() {
+    let [plain, set] =
+        [json!({"type": "array"}), json!({"type": "array", "x-kubernetes-list-type": "set"})].map(with_field);
+    assert_eq!(told(&plain, &set), ["v1: spec.f changes its x-kubernetes-list-type from atomic to set"]);
+    assert_eq!(told(&set, &plain).len(), 1);
+    let defaulted =
+        json!({"type": "object", "required": ["a"], "properties": {"a": {"type": "string", "default": ""}}});
+    assert_eq!(told(&with_field(json!({"type": "object"})), &with_field(defaulted)), [""; 0]);
+}
+
+#[test]
+fn versions_scope_and_conversion_are_compared() {
+    let spec = |name: &str| json!({"type": "object", "properties": {name: {"type": "string"}}});
+    let (v1, v2) = (|storage| version("v1", storage, spec("old")), |storage| version("v2", storage, spec("new")));
+    let converting = |mut crd: Value| {
+        crd["spec"]["conversion"] = json!({"strategy": "Webhook"});
+        crd
+    };
+    let (first, mut both, last) = (crd(&[v1(true)]), converting(crd(&[v1(false), v2(true)])), crd(&[v2(true)]));
+    assert_eq!(told(&first, &both), [""; 0]);
+    assert_eq!(
+        told(&first, &crd(&[v1(false), v2(true)])),
+        ["v1, once stored as v2: spec.old goes, and its values with it"]
+    );
+    assert_eq!(told(&both, &last), ["v1 is no longer served, which breaks its clients"]);
+    both["status"] = json!({"storedVersions": ["v1", "v2"]});
+    assert!(told(&both, &last)[0].starts_with("the stored version v1 goes"));
+    assert!(told(&both, &crd(&[v1(false), v2(true)]))[0].starts_with("the conversion webhook goes"));
+    let mut everywhere = first.clone();
+    everywhere["spec"]["scope"] = "Cluster".into();
+    assert!(told(&first, &everywhere)[0].starts_with("the scope changes"));
+}
+
+#[test]
+fn a_checkpoint_of_format_1_counts_only_for_the_generation_that_made_it() {
+    let recorded = r#"{"version":1,"uid":"u","generation":3,"namespace":"shop","name":"a"}"#;
+    let crd = |generation| json!({"metadata": {"uid": "u", "generation": generation, "annotations": {MIGRATION_ANNOTATION: recorded}}});
+    assert_eq!(Checkpoint::of(Definition(&crd(3))), Some(Key::new("shop", "a")));
+    assert_eq!(Checkpoint::after(&Key::new("shop", "a"), Definition(&crd(3))).to_annotation(), recorded);
+    assert_eq!(Checkpoint::of(Definition(&crd(4))), None);
+}

@@ -1,0 +1,101 @@
+//! Laying one dry run over another.
+//!
+//! The server answers each from the stored object, as if the run had planned nothing before it.
+
+use crate::{model::json::is_empty_collection, object::difference::entries};
+use serde_json::{Map, Value};
+
+/// One place in three states of an object. `None` is its absence.
+#[derive(Clone, Copy)]
+pub(super) struct States<'a> {
+    pub planned: Option<&'a Value>,
+    pub stored: Option<&'a Value>,
+    pub answer: Option<&'a Value>,
+}
+
+impl<'a> States<'a> {
+    fn member(self, name: &str) -> Self {
+        let [planned, stored, answer] = [self.planned, self.stored, self.answer].map(|it| it?.get(name));
+        Self { planned, stored, answer }
+    }
+
+    /// The answer wherever it differs from what is stored, or a body has `named` the place. Elsewhere, what was planned.
+    pub fn compose(self, named: &[&Value]) -> Option<Value> {
+        let Self { planned, stored, answer } = self;
+        if named.is_empty() && answer == stored {
+            return planned.cloned();
+        }
+        let is_map = |value: Option<&Value>| value.is_none_or(Value::is_object);
+        if planned.is_none() && stored.is_none()
+            || ![planned, stored, answer].into_iter().all(is_map)
+            || !named.iter().all(|body| body.is_object())
+        {
+            return answer.cloned();
+        }
+        let mut members = Map::new();
+        for name in [planned, answer].into_iter().flatten().filter_map(Value::as_object).flat_map(Map::keys) {
+            if !members.contains_key(name) {
+                let named: Vec<&Value> = named.iter().filter_map(|body| body.get(name)).collect();
+                members.extend(self.member(name).compose(&named).map(|value| (name.clone(), value)));
+            }
+        }
+        Some(Value::Object(members)).filter(|composed| answer.is_some() || !is_empty_collection(composed))
+    }
+}
+
+/// The `managedFields` of what was planned, with one author's entries as the answer has them.
+pub(super) fn managed_fields(planned: &Value, answer: &Value, manager: &str, subresource: Option<&str>) -> Value {
+    let is_authors = |entry: &&Value| entry["manager"] == manager && entry["subresource"].as_str() == subresource;
+    let authors: Vec<&Value> = entries(answer).filter(is_authors).collect();
+    let is_replaced =
+        |entry: &&Value| is_authors(entry) && authors.iter().any(|it| it["operation"] == entry["operation"]);
+    entries(planned).filter(|entry| !is_replaced(entry)).chain(authors.iter().copied()).cloned().collect()
+}
+
+/// Applies a JSON merge patch.
+pub(super) fn merge(target: &mut Value, patch: &Value) {
+    let Value::Object(members) = patch else { return target.clone_from(patch) };
+    let mut merged = if let Value::Object(present) = target.take() { present } else { Map::new() };
+    for (name, member) in members {
+        match member {
+            Value::Null => drop(merged.remove(name)),
+            _ => merge(merged.entry(name).or_insert(Value::Null), member),
+        }
+    }
+    *target = Value::Object(merged);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn compose(planned: Value, stored: Value, answer: Value, named: &[&Value]) -> Value {
+        States { planned: Some(&planned), stored: Some(&stored), answer: Some(&answer) }.compose(named).unwrap()
+    }
+
+    #[test]
+    fn each_write_keeps_what_the_other_has_changed() {
+        let (planned, answer) = (json!({"spec": {"a": 2}, "labels": {"x": "1"}}), json!({"spec": {"a": 1, "b": 3}}));
+        let composed = compose(planned, json!({"spec": {"a": 1}}), answer, &[&json!({"spec": {"b": 3}})]);
+        assert_eq!(composed, json!({"spec": {"a": 2, "b": 3}, "labels": {"x": "1"}}));
+    }
+
+    #[test]
+    fn a_write_that_restores_the_stored_value_undoes_the_planned_one() {
+        let stored = json!({"spec": {"a": 1}});
+        let planned = json!({"spec": {"a": 2, "b": 2}, "data": {"k": "v"}});
+        let named = json!({"spec": {"a": 1}, "data": {"k": null}});
+        assert_eq!(compose(planned, stored.clone(), stored, &[&named]), json!({"spec": {"a": 1, "b": 2}}));
+    }
+
+    #[test]
+    fn what_was_planned_away_stays_away() {
+        let stored = json!({"data": {"old": "1"}});
+        let answer = json!({"data": {"old": "1", "new": "2"}});
+        assert_eq!(
+            compose(json!({}), stored, answer, &[&json!({"data": {"new": "2"}})]),
+            json!({"data": {"new": "2"}})
+        );
+    }
+}

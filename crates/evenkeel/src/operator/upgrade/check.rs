@@ -1,0 +1,33 @@
+//! `crds --check`.
+
+use super::install::definition;
+use crate::{cluster::Connection, model::Result};
+use evenkeel_core::crd::{Definition, hazards};
+use serde_json::Value;
+use std::sync::Arc;
+
+/// Those of the operator's CRDs that the cluster has.
+pub(in crate::operator) async fn installed(connection: &Arc<Connection>, ours: &[Value]) -> Result<Vec<Value>> {
+    let mut installed = Vec::new();
+    for crd in ours {
+        installed.extend(definition(connection, "check", Definition(crd).name()).get().await?);
+    }
+    Ok(installed)
+}
+
+/// One line for each hazard.
+pub(in crate::operator) fn compare(old: &[Value], ours: &[Value]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for old in old.iter().map(Definition) {
+        let (name, mut ours) = (old.name().escape_debug(), ours.iter().map(Definition));
+        match ours.clone().find(|new| new.name() == old.name()) {
+            Some(new) => lines.extend(hazards(old, new).iter().map(|hazard| format!("{name}: {hazard}"))),
+            // A file may hold the CRDs of other operators too.
+            None if ours.any(|new| new.group() == old.group()) => {
+                lines.push(format!("{name}: the CRD goes, and deleting it deletes its objects"));
+            }
+            None => {}
+        }
+    }
+    lines
+}

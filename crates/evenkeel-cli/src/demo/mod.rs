@@ -2,6 +2,7 @@
 
 mod kubelet;
 mod meter;
+mod next_release;
 mod steps;
 
 use crate::{
@@ -42,14 +43,14 @@ async fn show(args: &Args) -> Result<()> {
     ));
 
     let mut demo = Demo::new(user, &operator, cluster.has_controller_manager());
-    demo.play().await?;
+    demo.play(cluster.options()).await?;
     if args.exit {
         operator.stop().await?;
         ensure!(cluster.has_controller_manager(), "step 4 did not happen, because it needs kube-controller-manager");
         return Ok(cluster.stop().await?);
     }
 
-    let kubelet = demo.set_the_stage_again().await?;
+    let kubelet = demo.into_kubelet();
     invite(&cluster, &operator);
     tokio::select! {
         result = operator.join() => result.context("the operator failed")?,
@@ -77,7 +78,7 @@ async fn start_operator(cluster: &Cluster) -> Result<Handle> {
 }
 
 fn invite(cluster: &Cluster, operator: &Handle) {
-    ui::heading("Your turn. The Site is back, and the demo goes on playing the kubelet. In another terminal:");
+    ui::heading("Your turn. The demo goes on playing the kubelet. In another terminal:");
     cluster::print_access(cluster);
     ui::command("kubectl get sites,deployments,services,pods");
     ui::command(r#"kubectl patch site shop --type merge --patch '{"spec": {"replicas": 3}}'"#);

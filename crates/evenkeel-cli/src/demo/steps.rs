@@ -1,10 +1,10 @@
 //! The story. Nothing is told as seen until the API server has shown it.
 
-use super::{NAMESPACE, kubelet::Kubelet, meter::Meter};
+use super::{NAMESPACE, kubelet::Kubelet, meter::Meter, next_release};
 use crate::ui::{self, BOLD, CYAN, DIM, GREEN, MAGENTA, YELLOW};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::styling::Style;
-use evenkeel::{Client, Handle, Key, Object, Patch, kube::ResourceExt};
+use evenkeel::{Client, Handle, Key, Object, Options, Patch, kube::ResourceExt};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Pod, Service},
@@ -37,20 +37,20 @@ impl Demo {
         Self { user, meter: Meter::new(operator), kubelet, has_controller_manager }
     }
 
-    pub async fn play(&mut self) -> Result<()> {
+    pub async fn play(&mut self, options: Options) -> Result<()> {
         self.wait_for_content().await.context("step 1 did not happen")?;
         self.become_ready().await.context("step 2 did not happen")?;
         self.follow_changes().await.context("step 3 did not happen")?;
         self.collect_children().await.context("step 4 did not happen")?;
+        self.plan_an_upgrade(options).await.context("step 5 did not happen")?;
         ui::blank();
         ui::done(format_args!("In all: {BOLD}{}{BOLD:#}", self.meter.total()));
         Ok(())
     }
 
-    /// Brings the Site back for the visitor, and hands over the kubelet that it needs.
-    pub async fn set_the_stage_again(self) -> Result<Kubelet> {
-        self.create_site().await?;
-        Ok(self.kubelet)
+    /// The visitor's Site needs it.
+    pub fn into_kubelet(self) -> Kubelet {
+        self.kubelet
     }
 
     async fn wait_for_content(&mut self) -> Result<()> {
@@ -133,6 +133,23 @@ impl Demo {
         .await?;
         seen("its Deployment, its Service and its Pod are gone");
         self.cost("the garbage collector followed the owner references").await;
+        Ok(())
+    }
+
+    async fn plan_an_upgrade(&mut self, options: Options) -> Result<()> {
+        ui::heading("5. A plan shows what the next release would do, before it runs");
+        self.create_site().await?;
+        did(format_args!("creates Site {SITE} again"));
+        self.child::<Service>("the Service", |_| true).await?;
+        let before = self.child::<Deployment>("the Deployment", |_| true).await?;
+        did(format_args!("runs `plan` with a release that adds the label {}", next_release::LABEL));
+        let plan = next_release::operator().plan(options).await?;
+        ensure!(plan.restarts_pods(), "the plan shows no restart:\n{plan}");
+        plan.to_string().lines().for_each(|line| ui::line(format_args!("         {line}")));
+        let after = self.child::<Deployment>("the Deployment", |_| true).await?;
+        ensure!(after.spec == before.spec, "the plan has changed the Deployment");
+        seen(format_args!("Deployment {SITE} is as it was"));
+        self.cost("all of it by the running operator, for the new Site").await;
         Ok(())
     }
 

@@ -29,6 +29,10 @@ fn it_shows_each_step_with_its_cost_and_needs_no_file() {
         "4. A deleted Site",
         "are gone",
         "cost  0 runs, 0 writes",
+        "5. A plan shows",
+        "change Deployment default/shop  RESTARTS PODS",
+        "2 to change, 0 to replace, 0 to delete. 1 change restarts Pods.",
+        "Deployment shop is as it was",
     ] {
         demo.says(text);
     }

@@ -16,6 +16,8 @@ pub(super) enum Step {
 pub(super) enum Loss {
     /// Whatever is there. It has the old schema of the place.
     Everything(Value),
+    /// Values of another type, which stay in their objects and fail to decode. It has the old schema too.
+    Scalars(Value),
     /// Members other than those that the new schema names.
     UnknownMembers(Vec<String>),
     Nulls,
@@ -45,6 +47,11 @@ impl Hazard {
     /// The version at which objects must be read to tell whether any [uses](Self::is_used_by) what would be lost.
     pub fn version_to_read(&self) -> Option<&str> {
         self.versions.as_ref().filter(|_| self.loss.is_some()).map(|(old, _)| old.as_str())
+    }
+
+    /// Whether the server would prune stored values. Other changes leave them, and at worst refuse their objects.
+    pub fn destroys_data(&self) -> bool {
+        matches!(self.loss, Some(Loss::Everything(_) | Loss::UnknownMembers(_) | Loss::Nulls))
     }
 
     /// No part of the new CRD can be installed without it.

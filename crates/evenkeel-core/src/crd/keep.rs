@@ -10,7 +10,7 @@ impl Hazard {
     /// Whether this object holds something that the change would take from it.
     pub fn is_used_by(&self, object: &Value) -> bool {
         let is_lost = |value: &Value| match &self.loss {
-            Some(Loss::Everything(_)) => true,
+            Some(Loss::Everything(_) | Loss::Scalars(_)) => true,
             Some(Loss::UnknownMembers(known)) => {
                 value.as_object().is_some_and(|it| it.keys().any(|name| !known.contains(name)))
             }
@@ -28,7 +28,7 @@ impl Hazard {
         let root = versions.find(|it| it["name"] == *version).and_then(|it| it.pointer_mut("/schema/openAPIV3Schema"));
         let Some(schema) = root.and_then(|root| self.path.iter().try_fold(root, inside)) else { return };
         match loss {
-            Loss::Everything(old) => schema.clone_from(old),
+            Loss::Everything(old) | Loss::Scalars(old) => schema.clone_from(old),
             Loss::UnknownMembers(_) => set(schema, PRESERVES, Some(true.into())),
             Loss::Nulls => set(schema, "nullable", Some(true.into())),
             Loss::Choices { old, new } => {

@@ -42,8 +42,14 @@ impl Walk {
     fn compare(&mut self, old: &Value, new: &Value) {
         let (before, after) = (type_of(old), type_of(new));
         if !takes_all_of(after, before) {
-            return self
-                .note(format!("changes its type from {before} to {after}"), Some(Loss::Everything(old.clone())));
+            let has_members = matches!(before, "object" | "map" | "array" | "anything");
+            let loss = if has_members { Loss::Everything(old.clone()) } else { Loss::Scalars(old.clone()) };
+            return self.note(format!("changes its type from {before} to {after}"), Some(loss));
+        }
+        // `true` is no schema, so the server prunes every member of such a value.
+        let [had_schema, has_schema] = [old, new].map(|it| it["additionalProperties"].is_object());
+        if before == "map" && after == "map" && had_schema != has_schema {
+            return self.note("changes the type of its values", Some(Loss::Everything(old.clone())));
         }
         if old["nullable"] == true && new["nullable"] != true {
             self.note("can no longer be null", Some(Loss::Nulls));

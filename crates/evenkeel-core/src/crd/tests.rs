@@ -121,6 +121,13 @@ fn a_new_list_type_is_a_hazard_either_way_and_a_default_excuses_a_required_field
 }
 
 #[test]
+fn a_map_whose_values_lose_their_schema_loses_their_members() {
+    let map = |values| with_field(json!({"type": "object", "additionalProperties": values}));
+    let (typed, untyped) = (map(json!({"type": "object", "properties": {"a": {"type": "string"}}})), map(json!(true)));
+    assert!(hazards(Definition(&typed), Definition(&untyped))[0].destroys_data());
+}
+
+#[test]
 fn versions_scope_and_conversion_are_compared() {
     let spec = |name: &str| json!({"type": "object", "properties": {name: {"type": "string"}}});
     let (v1, v2) = (|storage| version("v1", storage, spec("old")), |storage| version("v2", storage, spec("new")));

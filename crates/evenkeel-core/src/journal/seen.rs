@@ -20,14 +20,16 @@ pub enum Sight {
 #[derive(Clone, Copy)]
 pub enum Look {
     At(Shape),
-    /// Its name or a view. What the code has taken from an earlier read may still be in use, so that sight stays.
-    Glimpse,
+    /// The view with this id, or else its name. What the code has taken from any other read may still be in use, so that
+    /// sight stays.
+    Glimpse(Option<u64>),
 }
 
 #[derive(Default)]
 pub(super) struct Seen {
     pub sight: Sight,
-    is_glimpse: bool,
+    /// What the sight comes from, if that is a glimpse.
+    glimpse: Option<Option<u64>>,
     body: Body,
     /// By JSON pointer, the lists that the run has set since its sight, each with the state that it left.
     lists_written: HashMap<String, Arc<Record>>,
@@ -45,11 +47,13 @@ enum Body {
 impl Seen {
     /// Whether such a look leaves the run's writes to rest on what they rest on now.
     pub fn outranks(&self, look: Look) -> bool {
-        matches!(look, Look::Glimpse) && !self.is_glimpse && !matches!(self.sight, Sight::Nothing)
+        let is_only_a_name = self.glimpse == Some(None);
+        matches!(look, Look::Glimpse(view) if self.glimpse != Some(view) && !is_only_a_name)
+            && !matches!(self.sight, Sight::Nothing)
     }
 
     pub fn read(&mut self, record: Option<&Arc<Record>>, look: Look) {
-        self.is_glimpse = matches!(look, Look::Glimpse);
+        self.glimpse = if let Look::Glimpse(view) = look { Some(view) } else { None };
         let shape = if let Look::At(shape) = look { shape } else { Shape::Whole };
         let earlier = std::mem::replace(&mut self.sight, record.cloned().map_or(Sight::Absence, Sight::Object));
         match (earlier, record) {
@@ -69,11 +73,11 @@ impl Seen {
     /// A write, on condition of the version `from`, has returned this state.
     pub fn wrote(&mut self, from: Option<&Version>, record: Option<&Arc<Record>>) {
         match (&self.sight, record) {
-            (_, None) => (self.sight, self.body, self.is_glimpse) = (Sight::Absence, Body::Unseen, false),
+            (_, None) => (self.sight, self.body, self.glimpse) = (Sight::Absence, Body::Unseen, None),
             // Somebody else's change lies between, which the code has not looked at.
             (Sight::Object(seen), Some(_)) if from != Some(&seen.version) => {}
             (_, Some(record)) => {
-                (self.sight, self.is_glimpse) = (Sight::Object(record.clone()), false);
+                (self.sight, self.glimpse) = (Sight::Object(record.clone()), None);
                 if matches!(self.body, Body::Unseen) {
                     self.body = Body::OfTheSight;
                 }

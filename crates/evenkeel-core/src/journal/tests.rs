@@ -26,7 +26,8 @@ fn a_long_list_leaves_the_same_knowledge_as_reading_its_objects_one_by_one() {
     for_each_seed(30, |mut random| {
         let [whole, singly] = [(); 2].map(|()| Journal::new(address("100")));
         for version in 1..60 {
-            let look = [Look::At(Shape::Whole), Look::At(Shape::Metadata), Look::Glimpse][random.usize(..3)];
+            let look = [Look::At(Shape::Whole), Look::At(Shape::Metadata), Look::Glimpse(None), Look::Glimpse(Some(1))]
+                [random.usize(..4)];
             let one = random.u8(100..104).to_string();
             let record = random.bool().then(|| Sample::new(&one, 1, version).record());
             match random.u8(..5) {

@@ -2,7 +2,11 @@
 //!
 //! The server answers each from the stored object, as if the run had planned nothing before it.
 
-use crate::{model::json::is_empty_collection, object::difference::entries};
+use super::fields::{as_list, item_names};
+use crate::{
+    model::{HashMap, json::is_empty_collection},
+    object::difference::entries,
+};
 use serde_json::{Map, Value};
 
 /// One place in three states of an object. `None` is its absence.
@@ -11,19 +15,27 @@ pub(super) struct States<'a> {
     pub planned: Option<&'a Value>,
     pub stored: Option<&'a Value>,
     pub answer: Option<&'a Value>,
+    /// The write merges a list item by item, and does not replace it.
+    pub merges_lists: bool,
 }
 
 impl<'a> States<'a> {
     fn member(self, name: &str) -> Self {
         let [planned, stored, answer] = [self.planned, self.stored, self.answer].map(|it| it?.get(name));
-        Self { planned, stored, answer }
+        Self { planned, stored, answer, ..self }
     }
 
     /// The answer wherever it differs from what is stored, or a body has `named` the place. Elsewhere, what was planned.
     pub fn compose(self, named: &[&Value]) -> Option<Value> {
-        let Self { planned, stored, answer } = self;
+        let Self { planned, stored, answer, merges_lists } = self;
         if named.is_empty() && answer == stored {
             return planned.cloned();
+        }
+        if merges_lists
+            && planned != stored
+            && let Some(items) = self.compose_items(named)
+        {
+            return Some(items.into());
         }
         let is_map = |value: Option<&Value>| value.is_none_or(Value::is_object);
         if planned.is_none() && stored.is_none()
@@ -40,6 +52,28 @@ impl<'a> States<'a> {
             }
         }
         Some(Value::Object(members)).filter(|composed| answer.is_some() || !is_empty_collection(composed))
+    }
+
+    /// `None` unless all are lists whose items have names.
+    fn compose_items(self, named: &[&Value]) -> Option<Vec<Value>> {
+        let all = [self.planned, self.answer, self.stored].into_iter().chain(named.iter().copied().map(Some));
+        let lists: Vec<&[Value]> = all.map(as_list).collect::<Option<_>>()?;
+        let names = item_names(&lists).filter(|_| self.answer.is_some())?;
+        let by_name: Vec<HashMap<&String, &Value>> =
+            names.iter().zip(&lists).map(|(names, items)| names.iter().zip(*items).collect()).collect();
+        let ([planned, answer, stored], named) = by_name.split_first_chunk()?;
+        let item = |name: &String| {
+            let [planned, stored, answer] = [planned, stored, answer].map(|items| items.get(name).copied());
+            let named: Vec<&Value> = named.iter().filter_map(|items| items.get(name).copied()).collect();
+            States { planned, stored, answer, ..self }.compose(&named)
+        };
+        Some(
+            names[0]
+                .iter()
+                .chain(names[1].iter().filter(|name| !planned.contains_key(name)))
+                .filter_map(item)
+                .collect(),
+        )
     }
 }
 
@@ -71,7 +105,9 @@ mod tests {
     use serde_json::json;
 
     fn compose(planned: Value, stored: Value, answer: Value, named: &[&Value]) -> Value {
-        States { planned: Some(&planned), stored: Some(&stored), answer: Some(&answer) }.compose(named).unwrap()
+        States { planned: Some(&planned), stored: Some(&stored), answer: Some(&answer), merges_lists: true }
+            .compose(named)
+            .unwrap()
     }
 
     #[test]
@@ -87,6 +123,14 @@ mod tests {
         let planned = json!({"spec": {"a": 2, "b": 2}, "data": {"k": "v"}});
         let named = json!({"spec": {"a": 1}, "data": {"k": null}});
         assert_eq!(compose(planned, stored.clone(), stored, &[&named]), json!({"spec": {"a": 1, "b": 2}}));
+    }
+
+    #[test]
+    fn a_write_to_one_item_keeps_what_was_planned_for_another() {
+        let list =
+            |web: &str, side: &str| json!({"c": [{"name": "web", "image": web}, {"name": "side", "image": side}]});
+        let named = json!({"c": [{"name": "side", "image": "2"}]});
+        assert_eq!(compose(list("2", "1"), list("1", "1"), list("1", "2"), &[&named]), list("2", "2"));
     }
 
     #[test]

@@ -43,6 +43,8 @@ pub(super) struct Entry {
     pub applied: HashMap<Author, Value>,
     /// The server could not be asked about one of the writes, so defaults may be missing and a refusal unforeseen.
     pub is_unchecked: bool,
+    /// The last write was a JSON patch, as one is that clears the way for an apply.
+    pub is_repaired: bool,
     /// A deletion has left its children alone.
     pub orphans: bool,
 }
@@ -50,7 +52,7 @@ pub(super) struct Entry {
 impl Entry {
     pub fn new(subject: Subject, before: Option<Arc<Record>>) -> Self {
         let (after, applied) = (before.clone(), HashMap::default());
-        Self { subject, before, after, applied, is_unchecked: false, orphans: false }
+        Self { subject, before, after, applied, is_unchecked: false, is_repaired: false, orphans: false }
     }
 
     pub fn shown(&self) -> Option<Arc<Record>> {

@@ -64,12 +64,11 @@ fn members<'a>(before: Option<&'a Value>, after: Option<&'a Value>) -> Option<Ve
 
 /// `None` for a list that is best shown whole: one of scalars, or one whose order has changed.
 fn items<'a>(before: Option<&'a Value>, after: Option<&'a Value>) -> Option<Vec<Part<'a>>> {
-    let list = |value: Option<&'a Value>| value.map_or(Some(&[][..]), |value| value.as_array().map(Vec::as_slice));
-    let (before, after) = (list(before)?, list(after)?);
+    let (before, after) = (as_list(before)?, as_list(after)?);
     if !before.iter().chain(after).all(Value::is_object) {
         return None;
     }
-    let Some((old, new)) = ITEM_NAMES.iter().find_map(|name| steps(before, name).zip(steps(after, name))) else {
+    let Some([old, new]) = item_names(&[before, after]).and_then(|names| <[_; 2]>::try_from(names).ok()) else {
         let by_position = |at| Part { step: format!("[{at}]"), before: before.get(at), after: after.get(at) };
         return Some((0..before.len().max(after.len())).map(by_position).collect());
     };
@@ -84,6 +83,16 @@ fn items<'a>(before: Option<&'a Value>, after: Option<&'a Value>) -> Option<Vec<
         after: Some(item),
     });
     places.iter().flatten().is_sorted().then(|| gone.chain(present).collect())
+}
+
+/// An absent list is an empty one.
+pub(super) fn as_list(value: Option<&Value>) -> Option<&[Value]> {
+    value.map_or(Some(&[]), |value| value.as_array().map(Vec::as_slice))
+}
+
+/// For each list, the steps to its items, by the first member that tells them apart in all.
+pub(super) fn item_names(lists: &[&[Value]]) -> Option<Vec<Vec<String>>> {
+    ITEM_NAMES.iter().find_map(|name| lists.iter().map(|items| steps(items, name)).collect())
 }
 
 /// A step to each item, if this member tells them apart.

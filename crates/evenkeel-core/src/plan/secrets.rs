@@ -50,7 +50,10 @@ impl SecretValues {
         };
         let holds_one = |side: &Shown| matches!(side, Shown::Value(value) if holds_anywhere(value, &is_text_of_one));
         let is_closed = kind.is_core("secrets") && !OPEN_FIELDS.iter().any(|open| change.path.starts_with(open));
-        if is_closed || holds_one(&change.before) || holds_one(&change.after) {
+        // The variable may be moving into a Secret, which the run then need not read.
+        let is_moving =
+            change.after == Shown::Absent && change.path.contains(".env[") && change.path.ends_with("].value");
+        if is_closed || is_moving || holds_one(&change.before) || holds_one(&change.after) {
             for side in [&mut change.before, &mut change.after].into_iter().filter(|side| **side != Shown::Absent) {
                 *side = Shown::Hidden;
             }

@@ -10,7 +10,7 @@ use crate::{
         json::{holds_anywhere, json_patch, without_nulls},
     },
     object::{Record, decode::is_built_in},
-    write::{Outgoing, Preconditions, Reply, Verb, WriteOptions, nameless},
+    write::{Outgoing, Preconditions, Reply, Verb, WriteOptions, all_fields, nameless},
 };
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
@@ -116,7 +116,18 @@ impl<S: DryRuns> Trial<'_, S> {
             }
             _ => Ok(request.clone()),
         };
-        self.take_in(entry, request, self.exchange(on_top).await?).await
+        match self.exchange(on_top).await {
+            // An apply cannot be tried on top of the patch that clears its way.
+            Err(error) if error.is(ErrorKind::Invalid) && request.verb == Verb::Apply && entry.is_repaired => {
+                let states =
+                    States { planned: Some(&planned), stored: None, answer: Some(&request.body), merges_lists: true };
+                let Subject { kind, key, .. } = &self.subject;
+                self.draft
+                    .cannot_foresee(format!("{kind} {key} would be changed in two steps, which may remove fields"));
+                self.settle(Entry { is_unchecked: true, ..entry }, states.compose(&[&request.body]).unwrap_or_default())
+            }
+            exchange => self.take_in(entry, request, exchange?).await,
+        }
     }
 
     /// The answer to a dry run has the version that it started from.
@@ -138,13 +149,18 @@ impl<S: DryRuns> Trial<'_, S> {
     /// Lays the dry run of an object that the server has over what was planned for it.
     async fn take_in(&self, mut entry: Entry, request: &Outgoing, exchange: Exchange) -> Result<(Entry, Reply)> {
         let Exchange { stored, reply } = exchange;
-        let (mut planned, answer) = (self.value(entry.after.as_ref())?, self.parse(&reply.body)?);
+        entry.is_repaired = request.verb == Verb::JsonPatch;
+        let (mut planned, mut answer) = (self.value(entry.after.as_ref())?, self.parse(&reply.body)?);
         match (request.verb, self.options.subresource()) {
             (Verb::Delete, _) => {
                 entry.orphans = request.body["propagationPolicy"] == "Orphan";
                 // Some kinds answer with the object though nothing holds it.
                 if answer["metadata"]["deletionTimestamp"].is_null() {
                     return Ok((Entry { after: None, ..entry }, reply));
+                }
+                // The collector soon takes its own off, and the plan then shows what follows, such as a replacement.
+                if let Some(finalizers) = answer.pointer_mut("/metadata/finalizers").and_then(Value::as_array_mut) {
+                    finalizers.retain(|name| name != "orphan" && name != "foregroundDeletion");
                 }
             }
             (_, Some("eviction")) => return Ok((Entry { after: None, ..entry }, reply)),
@@ -187,7 +203,8 @@ impl<S: DryRuns> Trial<'_, S> {
         // An apply gives up what the one before it set.
         let author = (manager.clone(), subresource.map(Into::into));
         let earlier = (request.verb == Verb::Apply).then(|| entry.applied.insert(author, named.clone())).flatten();
-        let states = States { planned: Some(planned), stored: Some(stored), answer: Some(answer) };
+        let merges_lists = matches!(request.verb, Verb::Apply | Verb::StrategicPatch);
+        let states = States { planned: Some(planned), stored: Some(stored), answer: Some(answer), merges_lists };
         let mut composed =
             states.compose(&[&named].into_iter().chain(&earlier).collect::<Vec<_>>()).unwrap_or_default();
         if entry.after.as_ref().is_some_and(|after| entry.before.as_ref().is_none_or(|it| !Arc::ptr_eq(it, after))) {
@@ -259,8 +276,7 @@ impl<S: DryRuns> Trial<'_, S> {
         let mut object = without_nulls(request.unconditional().body);
         let (mut random, operation) =
             (self.server.random(), if request.verb == Verb::Apply { "Apply" } else { "Update" });
-        let manager =
-            json!({"manager": self.options.manager, "operation": operation, "apiVersion": object["apiVersion"]});
+        let manager = json!({"manager": self.options.manager, "operation": operation, "apiVersion": object["apiVersion"], "fieldsV1": all_fields(&object)});
         let uid = format!("00000000-0000-4000-8000-{:012x}", random.u64(..1 << 48));
         merge(&mut object, &json!({"metadata": {"uid": uid, "managedFields": [manager]}}));
         object

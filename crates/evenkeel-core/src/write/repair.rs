@@ -255,7 +255,7 @@ fn add_fields(fields: &mut Value, more: Value) {
 }
 
 /// The set of fields that owns all of a value.
-fn all_fields(value: &Value) -> Value {
+pub(crate) fn all_fields(value: &Value) -> Value {
     let Some(members) = value.as_object() else { return json!({}) };
     let members = members.iter().map(|(name, member)| (format!("f:{name}"), all_fields(member)));
     Value::Object(members.chain([(".".into(), json!({}))]).collect())

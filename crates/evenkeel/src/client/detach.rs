@@ -28,7 +28,7 @@ where
         let keeps_the_run = run.as_ref().map(|run| run.begin_write()).transpose()?;
         let (address, ended) = (target.scope.address(&target.kind, &target.key), CancellationToken::new());
         // A name that is yet to be generated is nobody else's.
-        let author = run.as_ref().map(|run| run.id).filter(|_| !target.key.name().is_empty());
+        let author = target.scope.author().filter(|_| !target.key.name().is_empty());
         let (place, earlier) = connection.writes.lock().join(address.clone(), author, ended.clone());
         let (callers_connection, callers_place, callers_run) = (connection.clone(), place.clone(), run.clone());
         let _abandons = OnEnd(move || {

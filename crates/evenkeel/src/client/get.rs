@@ -57,7 +57,7 @@ impl<K: Object> Get<K> {
                     scope.subscribe(cache, || (Subject::Key(key.clone()), lens.aspect(cache)));
                 }
                 let record = options.read(&scope, kind, &key, Shape::of_object(K::metadata_api())).await?;
-                scope.show(kind, &key, record.as_ref(), Look::Glimpse, tracked.is_some());
+                scope.show(kind, &key, record.as_ref(), lens.look(), tracked.is_some());
                 record.map(|record| lens.show(&record, kind, cache.map(|cache| &*cache.decoder))).transpose()
             })
         })

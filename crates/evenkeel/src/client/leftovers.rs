@@ -91,6 +91,21 @@ pub(crate) async fn delete_children(run: &Arc<RunState>, primary: &Record) -> Re
     Ok(())
 }
 
+/// Deletes those in clusters whose configuration only the program's cleanup can give, and forgets these places.
+pub(crate) async fn delete_children_in_given_clusters(run: &Arc<RunState>, primary: &Record) -> Result<()> {
+    if !primary.has_finalizer(&run.mandate.kind, &children_finalizer(&run.home.manager)) {
+        return Ok(());
+    }
+    let mut places = child_scopes(primary, &run.mandate.kind, &run.home.manager, &[])?;
+    places.retain(|place| matches!(place.destination.cluster, Some(ClusterName::Config(_))));
+    let emptied = empty_all(run, &places, Taking::All).await;
+    let done = those_done(&places, &emptied);
+    if !done.is_empty() {
+        forget(run, done, Vec::new()).await?;
+    }
+    emptied.into_iter().try_for_each(|emptied| emptied.map(drop))
+}
+
 fn spare_secret_of(run: &Arc<RunState>, place: &ChildScope) {
     if let Some(ClusterName::Secret(secret, _)) = &place.destination.cluster {
         run.journal.try_to_own(Scope::of_run(run).address(&Kind::of::<Secret>(), &secret.key()));

@@ -99,7 +99,7 @@ impl<K: Object> List<K> {
     async fn views<V: PartialEq + Send + Sync + 'static>(self, lens: Lens<K, V>) -> Result<Vec<(Key, Arc<V>)>> {
         self.selection.options.check_for_view()?;
         let (resolved, shape) = (self.resolve()?, Shape::of_object(K::metadata_api()));
-        let records = self.find(&resolved, shape, Some(Look::Glimpse), |cache| lens.aspect(cache)).await?;
+        let records = self.find(&resolved, shape, Some(lens.look()), |cache| lens.aspect(cache)).await?;
         let decoder = resolved.used.map(|used| &*used.cache.decoder);
         let mut values = Vec::with_capacity(records.len());
         for record in records.iter() {
@@ -117,7 +117,7 @@ impl<K: Object> List<K> {
     ///
     /// It decodes and fetches nothing that an index does not need, so objects that would not decode are among them.
     pub fn keys(self) -> Call<Vec<Key>> {
-        self.members(Some(Look::Glimpse), |records| records.iter().map(|record| record.key.clone()).collect())
+        self.members(Some(Look::Glimpse(None)), |records| records.iter().map(|record| record.key.clone()).collect())
     }
 
     /// Reads only how many [`keys`](Self::keys) there are.

@@ -40,10 +40,6 @@ impl Named {
         self.apply_under(Preconditions::absence(), object).await
     }
 
-    pub async fn apply(&self, object: Value) -> Result<Value> {
-        self.apply_under(Preconditions::default(), object).await
-    }
-
     /// On condition of the version of `seen`.
     pub async fn apply_over(&self, seen: &Value, object: Value) -> Result<Value> {
         self.apply_under(Preconditions::take_from(&mut json!({"metadata": seen["metadata"]})), object).await

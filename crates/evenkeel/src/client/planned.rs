@@ -4,7 +4,7 @@ use super::scope::Scope;
 use crate::{
     cluster::server::Fetch,
     env,
-    model::{Key, Kind, Result},
+    model::{Key, Kind, Result, RunId},
     wire::{
         request::Request,
         transport::{Repeat, Transport},
@@ -22,6 +22,11 @@ impl Scope {
     #[inline]
     pub(super) fn draft(&self) -> Option<&Arc<Draft>> {
         self.run.as_ref().map_or(&self.client, |run| &run.home).draft.as_ref()
+    }
+
+    /// Whose writes to one object wait for each other. In a plan all do, since each is laid over the last.
+    pub(super) fn author(&self) -> Option<RunId> {
+        self.draft().map(|_| RunId(u64::MAX)).or(self.run.as_ref().map(|run| run.id))
     }
 
     /// The object as the run has planned it, or else as it is `stored`.

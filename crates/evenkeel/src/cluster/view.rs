@@ -4,7 +4,7 @@ use crate::{
     model::{Error, ErrorKind, Kind, Object, Result, panic::contain},
 };
 use evenkeel_core::{
-    journal::{Aspect, Viewer},
+    journal::{Aspect, Look, Viewer},
     object::Record,
 };
 use std::{
@@ -88,6 +88,10 @@ impl<K: Object, V: PartialEq + Send + Sync + 'static> Lens<K, V> {
         }
         let message = format!("{code} panicked on {kind} {}: {message}; mend the view or the object", record.key);
         Error::new(ErrorKind::Undecodable, message)
+    }
+
+    pub fn look(&self) -> Look {
+        Look::Glimpse(Some(self.id))
     }
 
     /// What a run that reads it from this cache is to be woken for.

@@ -16,6 +16,7 @@ use crate::{
     client::{
         Client,
         demand::Demand,
+        leftovers::delete_children_in_given_clusters,
         permission::Grants,
         run::{Mandate, RunState},
         scope::Scope,
@@ -339,6 +340,11 @@ impl Runner {
             && let Some(next) = cleanup.await?.pending
         {
             return Ok(next);
+        }
+        // While the finalizer still brings the cleanup back, after a restart too.
+        if let Some(run) = &target.scope.run {
+            let newest = run.journal.last_met(&run.journal.primary);
+            delete_children_in_given_clusters(run, newest.as_deref().unwrap_or(primary)).await?;
         }
         let may_show = |spec: &CacheSpec| {
             let cache = self.client.connection().cache(spec);

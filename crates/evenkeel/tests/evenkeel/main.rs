@@ -28,6 +28,7 @@ mod operator;
 mod promises;
 mod sharding;
 mod support;
+mod upgrade;
 mod verbs;
 mod webhook;
 mod wire;

@@ -3,9 +3,6 @@
 use crate::model::{Error, Result};
 use serde_json::Value;
 
-/// A CRD with a Pod's template nests about 50 deep.
-const DEEPEST: usize = 128;
-
 /// The objects of YAML documents, or of JSON values, in their order. A List gives way to its items.
 ///
 /// Each one has an `apiVersion`, a `kind` and a name. An error says which has not.
@@ -26,9 +23,8 @@ fn yaml(text: &str) -> Result<Vec<Value>> {
     let options = serde_saphyr::options! {
         // As in a volume's `defaultMode: 0440`.
         legacy_octal_numbers: true,
-        // The default would refuse a large bundle of CRDs.
+        // The default would refuse a large bundle of CRDs. Its limits on depth and aliases stay.
         budget: serde_saphyr::budget! {
-            max_depth: DEEPEST,
             max_documents: usize::MAX,
             max_events: usize::MAX,
             max_nodes: usize::MAX,

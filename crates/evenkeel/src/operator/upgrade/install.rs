@@ -1,6 +1,6 @@
-//! `--install-crds`, which leaves in a CRD whatever its stored objects use.
+//! `--install-crds`, which never destroys data.
 
-use super::usage::scan;
+use super::usage::first_users;
 use crate::{
     client::{named::Named, persist::persist},
     cluster::Connection,
@@ -58,40 +58,26 @@ async fn update(named: &Named, present: Value, wanted: &Value) -> Result<Value> 
         tracing::warn!("the CRD {name} is left as it is: {hazard}");
         return Ok(present);
     }
-    let keep_all = |why: &str| {
-        let losses = hazards.iter().filter(|hazard| hazard.version_to_read().is_some());
-        keeping(wanted, losses.map(|hazard| (hazard, why.to_owned())))
-    };
-    let transport = named.scope.transport();
-    let usage = match scan(transport, old, &hazards).await {
-        Ok(usage) => usage,
-        Err(error) => return named.apply_over(&present, keep_all(&format!("objects may use it ({error})"))).await,
-    };
-    let (mut kept, mut takes_something) = (Vec::new(), false);
-    for (hazard, user) in hazards.iter().zip(usage.users) {
-        match user {
-            Some(user) => kept.push((hazard, format!("{user} uses it"))),
-            None if hazard.version_to_read().is_some() => takes_something = true,
-            None => tracing::warn!("the new CRD {name} may refuse objects that the old one took: {hazard}"),
-        }
-    }
-    let installed = named.apply_over(&present, keeping(wanted, kept.into_iter())).await?;
-    // An object may have come to use it since the scan. Its data stays in etcd until its next write.
-    if takes_something && !scan(transport, old, &hazards).await.is_ok_and(|again| again.digest == usage.digest) {
-        return named.apply(keep_all("objects were being written meanwhile, and may use it")).await;
-    }
-    Ok(installed)
-}
-
-/// The wanted CRD without these changes, each with the reason.
-fn keeping<'a>(wanted: &Value, kept: impl Iterator<Item = (&'a Hazard, String)>) -> Value {
-    let (mut crd, name) = (wanted.clone(), Definition(wanted).name());
-    for (hazard, why) in kept {
+    // Whatever a scan finds, an object may use a field a moment later. So a field is always kept.
+    let (destructive, others): (Vec<_>, Vec<_>) = hazards.into_iter().partition(Hazard::destroys_data);
+    let mut crd = wanted.clone();
+    let mut keep = |hazard: &Hazard, why: &str| {
         hazard.undo_in(&mut crd);
         tracing::warn!(
-            "the CRD {name} keeps what this release lacks, since {why}. The change that was not made: {hazard}. \
-             To make it all the same, apply the output of `crds`"
+            "one change to the CRD {name} is not made, since {why}: {hazard}. To make it all the same, apply the output of \
+             `crds` with kubectl"
         );
+    };
+    destructive.iter().for_each(|hazard| keep(hazard, "it may destroy data"));
+    let users = first_users(named.scope.transport(), old, &others).await;
+    for (at, hazard) in others.iter().enumerate() {
+        match users.as_ref().map(|users| &users[at]) {
+            Ok(Some(user)) => keep(hazard, &format!("{user} has a value that it would refuse")),
+            Err(error) if hazard.version_to_read().is_some() => {
+                keep(hazard, &format!("objects may be in the way ({error})"))
+            }
+            _ => tracing::warn!("the CRD {name} now takes less than it did: {hazard}"),
+        }
     }
-    crd
+    named.apply_over(&present, crd).await
 }

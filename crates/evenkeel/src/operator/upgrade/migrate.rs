@@ -3,7 +3,7 @@
 use super::{
     install::definition,
     progress::Progress,
-    usage::{each_object, scan},
+    usage::{each_object, first_users},
 };
 use crate::{
     client::{named::Named, target::Target},
@@ -62,8 +62,8 @@ struct Migration<'a> {
 impl Migration<'_> {
     async fn refuse_to_lose_data(&self) -> Result<()> {
         let losses = self.crd.losses_of_storing(self.crd);
-        let usage = scan(self.named.scope.transport(), self.crd, &losses).await?;
-        match losses.iter().zip(usage.users).find_map(|(loss, user)| Some((loss, user?))) {
+        let users = first_users(self.named.scope.transport(), self.crd, &losses).await?;
+        match losses.iter().zip(users).find_map(|(loss, user)| Some((loss, user?))) {
             Some((loss, user)) => {
                 Err(Error::invalid(format!("{user} would lose data ({loss}); give the CRD a conversion")))
             }
@@ -72,7 +72,7 @@ impl Migration<'_> {
     }
 
     async fn rewrite_all(&self) -> Result<()> {
-        let done = Checkpoint::of(self.crd);
+        let (done, watch) = (Checkpoint::of(self.crd), self.named.watch()?);
         if done.is_none() {
             env::sleep(PROPAGATION).await;
         }
@@ -86,6 +86,11 @@ impl Migration<'_> {
         for batch in keys[first..].chunks(CHECKPOINT_EVERY) {
             for key in batch {
                 if failures.len() < MOST_FAILURES {
+                    // After a rollback, each rewrite would store the old version, less what only the new one has.
+                    match watch.shown() {
+                        Some(shown) => self.check_unchanged(&shown.decode(&self.named.kind)?)?,
+                        None => self.check_unchanged(&self.named.get().await?.unwrap_or_default())?,
+                    }
                     failures.extend(self.rewrite(key).await.inspect_err(|error| tracing::warn!("{error}")).err());
                     progress.step();
                 }
@@ -110,6 +115,14 @@ impl Migration<'_> {
         }
     }
 
+    fn check_unchanged(&self, present: &Value) -> Result<()> {
+        let (now, then) = (&present["metadata"], &self.crd.0["metadata"]);
+        if now["uid"] != then["uid"] || now["generation"].as_i64() > then["generation"].as_i64() {
+            return Err(Error::new(ErrorKind::Conflict, "the CRD has changed meanwhile; run it again"));
+        }
+        Ok(())
+    }
+
     fn target(&self) -> Target {
         let target = Target::new(self.named.scope.clone(), self.named.kind.clone(), self.named.key.clone());
         Target { repeat: Some(Repeat::EvenIfItMayHaveLanded), ..target }
@@ -122,10 +135,7 @@ impl Migration<'_> {
 
     async fn trim(&self, storage: &str) -> Result<()> {
         let mut present = self.named.get().await?.unwrap_or_default();
-        // Another version may have been the storage version meanwhile.
-        if ["uid", "generation"].iter().any(|name| present["metadata"][name] != self.crd.0["metadata"][name]) {
-            return Err(Error::new(ErrorKind::Conflict, "the CRD has changed meanwhile; run it again"));
-        }
+        self.check_unchanged(&present)?;
         let patch = Preconditions::take_from(&mut present).put_in(json!({"status": {"storedVersions": [storage]}}));
         let mut status = self.target();
         status.options.status = true;

@@ -1,7 +1,7 @@
 //! Which parts of a schema the stored objects use.
 
 use crate::{
-    model::{CacheSpec, Freshness, Key, Kind, Result, Shape, digest},
+    model::{CacheSpec, Freshness, Key, Kind, Result, Shape},
     wire::{pages, request::Request, transport::Transport},
 };
 use evenkeel_core::{
@@ -11,31 +11,29 @@ use evenkeel_core::{
 use serde_json::Value;
 use std::{collections::BTreeSet, sync::Arc};
 
-pub(super) struct Usage {
-    /// For each hazard, the first object that would lose something by it.
-    pub users: Vec<Option<Key>>,
-    /// It differs once any object has been written.
-    pub digest: u64,
-}
-
-/// Reads every object of the CRD, in all namespaces. It keeps none, and reads none if no hazard loses data.
-pub(super) async fn scan(transport: &Transport, crd: Definition<'_>, hazards: &[Hazard]) -> Result<Usage> {
-    let mut usage = Usage { users: vec![None; hazards.len()], digest: 0 };
+/// For each hazard, the first object that would lose something by it.
+///
+/// It reads every object of the CRD in all namespaces, and keeps none.
+pub(super) async fn first_users(
+    transport: &Transport,
+    crd: Definition<'_>,
+    hazards: &[Hazard],
+) -> Result<Vec<Option<Key>>> {
+    let mut users = vec![None; hazards.len()];
     for version in hazards.iter().filter_map(Hazard::version_to_read).collect::<BTreeSet<_>>() {
         let kind = crd.kind(version);
         let look = |record: Arc<Record>| {
             let object: Value = record.decode(&kind)?;
-            for (hazard, user) in hazards.iter().zip(&mut usage.users) {
+            for (hazard, user) in hazards.iter().zip(&mut users) {
                 if user.is_none() && hazard.version_to_read() == Some(version) && hazard.is_used_by(&object) {
                     *user = Some(record.key.clone());
                 }
             }
-            usage.digest = usage.digest.wrapping_add(digest((record.uid(), record.version.to_string())));
             Ok(())
         };
         each_object(transport, &kind, Shape::Whole, look).await?;
     }
-    Ok(usage)
+    Ok(users)
 }
 
 pub(super) async fn each_object(

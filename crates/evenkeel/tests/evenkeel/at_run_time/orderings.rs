@@ -163,3 +163,34 @@ async fn a_controller_whose_token_file_comes_late_begins_then() {
     std::fs::write(file, token.as_str().unwrap()).unwrap();
     until("a run", async || stage.far.stored::<Widget>("a").await.unwrap().status.is_some()).await;
 }
+
+#[tokio::test]
+async fn children_in_a_given_cluster_are_deleted_though_the_operator_dies_during_their_deletion() {
+    let stage = Stage::real().await;
+    let start = async || {
+        let remote = Remote::config("far", stage.far.proxy.config()).namespaces([&stage.namespace]);
+        let reconcile = async |_, cx: Context<Widget, Remote>| {
+            let child =
+                ConfigMap { metadata: serde_json::from_value(json!({"name": "child"}))?, ..ConfigMap::default() };
+            cx.cluster(cx.state().clone()).await?.own(child).await?;
+            Ok(Action::done())
+        };
+        let controller = Controller::with_state("given", remote, reconcile).owns_remotely();
+        let controller = controller.finalizer("test.evenkeel.dev/open", async |_, cx: Context<Widget, Remote>| {
+            cx.cluster(cx.state().clone()).await?;
+            Ok(evenkeel::Cleanup::finished())
+        });
+        stage.start(Operator::new("test").controller(controller)).await
+    };
+    stage.other.create(stage.widget("w")).await.unwrap();
+    let first = start().await;
+    stage.far.until_it_has("child", true).await;
+    let refusal = stage.far.proxy.respond(Match::delete("configmaps"), Reply::status(403));
+    stage.delete_widget("w").await;
+    refusal.wait_hits(1).await;
+    first.stop().await.unwrap();
+    refusal.lift();
+    let _second = start().await;
+    stage.far.until_it_has("child", false).await;
+    until("the Widget to go", async || stage.stored::<Widget>("w").await.is_none()).await;
+}

@@ -108,6 +108,23 @@ async fn a_view_does_not_move_a_lock_past_what_the_code_has_read() {
 }
 
 #[tokio::test]
+async fn only_the_same_view_moves_a_lock_past_what_a_view_has_shown() {
+    static LABELS: View<ConfigMap, usize> = View::new("labels", |map| map.labels().len());
+    let rig = Rig::shared().await;
+    rig.other_puts("d", "1").await;
+    let mut puppet = Puppet::of_a(&rig).await;
+    let run = puppet.next("a").await;
+    run.get::<ConfigMap>("d").view(&VALUE).await.unwrap();
+    rig.other_puts("d", "2").await;
+    run.list::<ConfigMap>().freshness(Freshness::Latest).keys().await.unwrap();
+    run.get::<ConfigMap>("d").view(&LABELS).await.unwrap();
+    let write = || run.patch::<ConfigMap>("d", set_value("3")).locked();
+    assert_eq!(write().await.unwrap_err().kind(), ErrorKind::Conflict);
+    run.get::<ConfigMap>("d").view(&VALUE).await.unwrap();
+    write().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_view_is_computed_once_for_each_version_whoever_reads_it() {
     static CALLS: AtomicUsize = AtomicUsize::new(0);
     static COUNTED: View<ConfigMap, usize> = View::new("counted", |map| {

@@ -1,0 +1,84 @@
+use super::{program::operator_with, *};
+use crate::log::Log;
+use evenkeel::{Options, k8s_openapi::api::rbac::v1::PolicyRule};
+
+async fn start(crd: &Value, options: Options) -> Result<(), Error> {
+    let operator = operator_with(crd).start(options.install_crds(true)).await?;
+    operator.ready().await?;
+    operator.stop().await
+}
+
+impl Rig {
+    async fn install(&self, fields: Value) {
+        start(&self.vaults(&[version("v1", true, fields)]), self.options()).await.unwrap();
+    }
+
+    async fn installed_fields(&self) -> Value {
+        self.installed_crd().await["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"].take()
+    }
+}
+
+#[tokio::test]
+async fn an_old_replica_keeps_every_field_and_the_values_that_objects_use() {
+    let (rig, log) = (Rig::shared().await, Log::start());
+    let tiers = |names: &[&str]| json!({"type": "string", "enum": names});
+    let backup = json!({"type": "object", "properties": {"to": text()}});
+    let size = json!({"type": "object", "properties": {"disk": text()}});
+    rig.install(json!({"tier": tiers(&["a", "b"]), "backup": backup, "size": size, "unused": text(), "old": text()}))
+        .await;
+    let spec = json!({"tier": "b", "backup": {"to": "s3"}, "size": {"disk": "1Gi"}});
+    rig.put_vault("v", spec.clone()).await;
+
+    rig.install(json!({"tier": tiers(&["a"]), "size": text(), "old": {"type": "integer"}, "marker": text()})).await;
+    let wanted = json!({"tier": tiers(&["a", "b"]), "backup": backup, "size": size, "unused": text(), "old": {"type": "integer"}, "marker": text()});
+    assert_eq!(rig.installed_fields().await, wanted);
+    rig.put_vault("proof-of-the-new-schema", json!({"marker": ""})).await;
+    let labelled = rig.write_vault("v", Patch::merge(json!({"metadata": {"labels": {"a": "b"}}}))).await.unwrap();
+    assert_eq!(labelled.data["spec"], spec);
+    for warning in ["since it may destroy data: v1: spec.backup goes", &format!("since {} has a value", rig.key("v"))] {
+        assert!(log.text().contains(warning), "{}", log.text());
+    }
+}
+
+#[tokio::test]
+async fn an_install_does_not_undo_a_newer_one_that_overtakes_it() {
+    let rig = Rig::shared().await;
+    rig.install(json!({"a": text()})).await;
+    let apply = rig.proxy.delay_request(Match::patch("customresourcedefinitions").times(1));
+    tokio::join!(rig.install(json!({"a": text()})), async {
+        apply.wait_hits(1).await;
+        rig.install(json!({"a": text(), "backup": text()})).await;
+        apply.lift();
+    });
+    assert_eq!(rig.installed_fields().await, json!({"a": text(), "backup": text()}));
+}
+
+#[tokio::test]
+async fn an_operator_that_may_not_list_the_objects_keeps_everything() {
+    let rig = Rig::shared().await;
+    rig.install(json!({"backup": text()})).await;
+    let rule: PolicyRule =
+        typed(json!({"apiGroups": ["apiextensions.k8s.io"], "resources": ["*"], "verbs": ["get", "patch", "create"]}));
+    let limited = rig.cluster.identity(&rig.namespace, [rule]).await.unwrap();
+    start(
+        &rig.vaults(&[version("v1", true, json!({"backup": {"type": "integer"}, "new": text()}))]),
+        limited.options(),
+    )
+    .await
+    .unwrap();
+    assert_eq!(rig.installed_fields().await, json!({"backup": text(), "new": text()}));
+}
+
+#[tokio::test]
+async fn a_crd_that_stores_a_version_which_the_operator_lacks_is_left_alone() {
+    let rig = Rig::shared().await;
+    let versions = |names: &[(&str, bool)]| {
+        rig.vaults(&Vec::from_iter(names.iter().map(|(name, storage)| version(name, *storage, json!({"a": text()})))))
+    };
+    start(&versions(&[("v1", false), ("v2", true)]), rig.options()).await.unwrap();
+    let newer = rig.installed_crd().await;
+    start(&versions(&[("v1", true)]), rig.options()).await.unwrap();
+    assert_eq!(rig.installed_crd().await["spec"], newer["spec"]);
+    let refusal = start(&versions(&[("v3", true)]), rig.options()).await.unwrap_err().to_string();
+    assert!(refusal.contains("the stored version v2 goes; run `migrate`"), "{refusal}");
+}

@@ -1,0 +1,137 @@
+use super::{
+    program::{Printed, call, command},
+    *,
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use evenkeel_test::Reply;
+use std::{collections::BTreeMap, process::Stdio};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+impl Rig {
+    /// Stores this many Vaults as v1, and then makes v2 the storage version.
+    async fn outdated_vaults(&self, count: usize, fields_of_v2: Value) -> Value {
+        let v1 = |storage| version("v1", storage, json!({"note": text()}));
+        self.cluster.install_crd(typed(self.vaults(&[v1(true)]))).await.unwrap();
+        for number in 0..count {
+            self.put_vault(&format!("v{number:03}"), json!({"note": "first"})).await;
+        }
+        let crd = self.vaults(&[v1(false), version("v2", true, fields_of_v2)]);
+        self.cluster.install_crd(typed(crd.clone())).await.unwrap();
+        crd
+    }
+
+    /// How many Vaults etcd holds in each version.
+    async fn in_etcd(&self) -> BTreeMap<String, usize> {
+        let range = |end: &str| STANDARD.encode(format!("/registry/{}.test{end}", self.namespace));
+        let body = json!({"key": range("/"), "range_end": range("0")}).to_string();
+        let address = self.cluster.etcd_url().replace("http://", "");
+        let mut etcd = tokio::net::TcpStream::connect(address).await.unwrap();
+        let request = format!("POST /v3/kv/range HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        etcd.write_all(request.as_bytes()).await.unwrap();
+        let (mut answer, mut counts) = (String::new(), BTreeMap::new());
+        etcd.read_to_string(&mut answer).await.unwrap();
+        let answer: Value = serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap();
+        for entry in answer["kvs"].as_array().unwrap() {
+            let object: Value =
+                serde_json::from_slice(&STANDARD.decode(entry["value"].as_str().unwrap()).unwrap()).unwrap();
+            *counts.entry(object["apiVersion"].as_str().unwrap().rsplit('/').next().unwrap().into()).or_default() += 1;
+        }
+        counts
+    }
+
+    async fn stored_versions(&self) -> Value {
+        self.installed_crd().await["status"]["storedVersions"].take()
+    }
+
+    async fn migrate(&self, crd: &Value) -> Printed {
+        call(crd, &["migrate", &self.kubeconfig_flag()]).await
+    }
+}
+
+#[tokio::test]
+async fn a_killed_migration_resumes_and_undoes_no_edit() {
+    let rig = Rig::shared().await;
+    let crd = rig.outdated_vaults(130, json!({"note": text()})).await;
+    assert_eq!(rig.in_etcd().await, [("v1".into(), 130)].into());
+
+    let held = rig.proxy.delay_request(Match::patch("vaults").after(110));
+    let mut first = command(&crd, &["migrate", &rig.kubeconfig_flag()])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    held.wait_hits(1).await;
+    first.kill().await.unwrap();
+    held.discard();
+    held.lift();
+    assert_eq!(rig.stored_versions().await, json!(["v1", "v2"]));
+    let sent = rig.proxy.requests(Match::patch("vaults"));
+    // 50 a second, after a burst of 10. A busy machine only makes it longer.
+    assert!((sent[110].arrived() - sent[0].arrived()).as_secs_f64() > 1.9);
+
+    let held = rig.proxy.delay_request(Match::patch("vaults").name("v120"));
+    let (second, ()) = tokio::join!(rig.migrate(&crd), async {
+        held.wait_hits(1).await;
+        rig.put_vault("v120", json!({"note": "edited"})).await;
+        rig.other.delete::<DynamicObject>(rig.key("v125")).kind(&rig.vault_kind("v1")).await.unwrap();
+        held.lift();
+    });
+    assert!(second.status == 0 && second.log.contains("100 of 130") && second.log.contains("130 of 130"), "{second:?}");
+    assert_eq!(rig.proxy.count(Match::patch("vaults")) - sent.len(), 30);
+    assert_eq!((rig.in_etcd().await, rig.stored_versions().await), ([("v2".into(), 129)].into(), json!(["v2"])));
+    assert_eq!(rig.write_vault("v120", Patch::merge(json!({}))).await.unwrap().data["spec"]["note"], "edited");
+    assert_eq!(rig.installed_crd().await["metadata"]["annotations"]["evenkeel.dev/migration"], Value::Null);
+
+    let writes = rig.proxy.count(Match::writes());
+    assert_eq!((rig.migrate(&crd).await.status, rig.proxy.count(Match::writes())), (0, writes));
+}
+
+#[tokio::test]
+async fn the_old_version_stays_on_record_while_one_object_may_have_it() {
+    let rig = Rig::shared().await;
+    let crd = rig.outdated_vaults(3, json!({"note": text()})).await;
+    let refusal = rig.proxy.respond(Match::patch("vaults").name("v001"), Reply::status(403));
+    let failed = rig.migrate(&crd).await;
+    assert!(failed.status == 1 && failed.log.contains("1 could not be rewritten"), "{failed:?}");
+    assert_eq!(rig.in_etcd().await, [("v1".into(), 1), ("v2".into(), 2)].into());
+    refusal.lift();
+
+    let held = rig.proxy.delay_request(Match::patch("vaults").name("v002"));
+    let (overtaken, ()) = tokio::join!(rig.migrate(&crd), async {
+        held.wait_hits(1).await;
+        let mut back = crd.clone();
+        [(0, true), (1, false)]
+            .into_iter()
+            .for_each(|(at, storage)| back["spec"]["versions"][at]["storage"] = storage.into());
+        for crd in [back, crd.clone()] {
+            rig.cluster.install_crd(typed(crd)).await.unwrap();
+        }
+        held.lift();
+    });
+    assert!(overtaken.status == 1 && overtaken.log.contains("has changed meanwhile"), "{overtaken:?}");
+    assert_eq!(rig.stored_versions().await, json!(["v1", "v2"]));
+}
+
+#[tokio::test]
+async fn a_rollback_of_the_crd_stops_it() {
+    let rig = Rig::shared().await;
+    let crd = rig.outdated_vaults(40, json!({"note": text()})).await;
+    let held = rig.proxy.delay_request(Match::patch("vaults").times(1));
+    let (stopped, ()) = tokio::join!(rig.migrate(&crd), async {
+        held.wait_hits(1).await;
+        let [v1, v2] =
+            [("v1", true), ("v2", false)].map(|(name, storage)| version(name, storage, json!({"note": text()})));
+        rig.cluster.install_crd(typed(rig.vaults(&[v1, v2]))).await.unwrap();
+        held.lift();
+    });
+    assert!(stopped.status == 1 && stopped.log.contains("has changed meanwhile"), "{stopped:?}");
+    assert!(rig.proxy.count(Match::patch("vaults")) < 40);
+}
+
+#[tokio::test]
+async fn nothing_is_rewritten_into_a_version_that_would_lose_a_field() {
+    let rig = Rig::shared().await;
+    let refused = rig.migrate(&rig.outdated_vaults(1, json!({"other": text()})).await).await;
+    assert!(refused.status == 1 && refused.log.contains("v000 would lose data"), "{refused:?}");
+    assert_eq!(rig.proxy.count(Match::writes()), 0);
+}

@@ -1,4 +1,4 @@
-//! The sample that CI runs. `docs/trials.md` says how to run more.
+//! The sample that CI runs. `docs/maintainers/trials.md` says how to run more.
 
 use evenkeel_trials::live;
 use std::ops::Range;

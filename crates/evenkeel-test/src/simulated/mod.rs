@@ -1,4 +1,5 @@
-//! An API server in memory. It is a state machine with no I/O, no clock and one seed: see `docs/simulated-server.md`.
+//! An API server in memory. It is a state machine with no I/O, no clock and one seed: see
+//! `docs/maintainers/simulated-server.md`.
 //!
 //! Each module uses only those above it.
 //!

@@ -1,4 +1,4 @@
-//! The simulated server against the real one. `docs/simulated-server.md` gives the method.
+//! The simulated server against the real one. `docs/maintainers/simulated-server.md` gives the method.
 
 mod alone;
 mod bodies;

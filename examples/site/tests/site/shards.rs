@@ -83,7 +83,7 @@ async fn the_flag_goes_on_and_off_beside_a_release_that_does_not_know_it() {
     roll_on_and_off(&std::env::var("EVENKEEL_RELEASED_SITE_OPERATOR").unwrap()).await;
 }
 
-/// It prints how long each hand-over took, for docs/sharding.md.
+/// It prints how long each hand-over took, for docs/maintainers/test-results.md.
 #[tokio::test(flavor = "multi_thread")]
 async fn settled_sites_move_with_no_write_when_a_replica_stops_and_when_one_is_killed() {
     let cluster = Cluster::start().await.unwrap();

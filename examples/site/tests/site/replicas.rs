@@ -42,7 +42,7 @@ impl Replica {
     }
 }
 
-/// As docs/compatibility.md defines it.
+/// As docs/maintainers/stored-formats.md defines it.
 fn bucket_of(key: &str) -> u64 {
     let hash =
         key.bytes().fold(0xcbf29ce484222325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100000001b3));

@@ -32,6 +32,10 @@ pub(super) struct CheckedOperator {
     pub webhooks: std::sync::Arc<Webhooks>,
     #[cfg(feature = "servers")]
     pub checks: std::sync::Arc<super::health::Checks>,
+    #[cfg(feature = "cli")]
+    pub version: Option<&'static str>,
+    #[cfg(feature = "cli")]
+    pub deployment_edits: Vec<super::declare::DeploymentEdit>,
 }
 
 impl CheckedOperator {
@@ -62,6 +66,10 @@ impl CheckedOperator {
             }),
             #[cfg(feature = "servers")]
             checks: operator.checks.validate().map(|()| operator.checks.into())?,
+            #[cfg(feature = "cli")]
+            version: operator.version,
+            #[cfg(feature = "cli")]
+            deployment_edits: operator.deployment_edits,
             name,
         };
         options.shard.then(|| checked.check_shared_finalizers()).transpose()?;

@@ -1,6 +1,8 @@
 #[cfg(feature = "servers")]
 use super::health::{Checks, Probe};
 use super::{handle::Handle, process::Exposition, task::Task};
+#[cfg(feature = "cli")]
+use crate::model::upstream::api::apps::v1::Deployment;
 #[cfg(feature = "servers")]
 use crate::webhook::{
     admission::{Admission, AnyAdmission},
@@ -20,6 +22,9 @@ use crate::{
     },
 };
 use std::fmt;
+
+#[cfg(feature = "cli")]
+pub(super) type DeploymentEdit = Box<dyn Fn(&mut Deployment) + Send + Sync>;
 
 /// A program of controllers, webhooks and tasks.
 ///
@@ -46,6 +51,8 @@ pub struct Operator {
     pub(super) version: Option<&'static str>,
     #[cfg(feature = "cli")]
     pub(super) args: Option<Vec<std::ffi::OsString>>,
+    #[cfg(feature = "cli")]
+    pub(super) deployment_edits: Vec<DeploymentEdit>,
 }
 
 impl Operator {
@@ -71,6 +78,8 @@ impl Operator {
             version: None,
             #[cfg(feature = "cli")]
             args: None,
+            #[cfg(feature = "cli")]
+            deployment_edits: Vec::new(),
         }
     }
 
@@ -208,8 +217,30 @@ impl Operator {
 #[cfg(feature = "cli")]
 impl Operator {
     /// Adds the flag `--version`, which prints the operator's name and this. It is usually `env!("CARGO_PKG_VERSION")`.
+    /// A semantic version is also that of the Helm chart that `manifests` writes.
     pub fn version(mut self, version: &'static str) -> Self {
         self.version = Some(version);
+        self
+    }
+
+    /// Changes the Deployment that `manifests` makes, in every format. Edits are made in the order of these calls. The
+    /// flags of `manifests` and the values of a chart come after them, and win.
+    ///
+    /// The Deployment has no namespace yet, and its one container is named `operator`. `manifests` fails if an edit
+    /// panics, removes that container, or asks for several replicas without the election. It also fails if an edit
+    /// changes the name, the namespace, the selector, the label that it selects or the ServiceAccount, because the other
+    /// objects rely on those.
+    ///
+    /// ```
+    /// use evenkeel::Operator;
+    ///
+    /// let operator = Operator::new("shop").edit_deployment(|deployment| {
+    ///     let pod = deployment.spec.get_or_insert_default().template.spec.get_or_insert_default();
+    ///     pod.priority_class_name = Some("system-cluster-critical".into());
+    /// });
+    /// ```
+    pub fn edit_deployment(mut self, edit: impl Fn(&mut Deployment) + Send + Sync + 'static) -> Self {
+        self.deployment_edits.push(Box::new(edit));
         self
     }
 

@@ -9,6 +9,10 @@ use super::{
 use crate::operator::options::{Addresses, Options};
 use std::net::{IpAddr, SocketAddr};
 
+/// Where cert-manager's certificates are mounted, unless the flags say.
+const WEBHOOK_CERTIFICATE: &str = "/var/run/evenkeel/webhook";
+const METRICS_CERTIFICATE: &str = "/var/run/evenkeel/metrics";
+
 pub(super) struct Pod {
     pub args: Vec<String>,
     /// What the operator makes of `args`. All else in the manifests follows from this, so the two cannot disagree.
@@ -39,6 +43,23 @@ impl Pod {
         args.extend(own.args);
         notes.extend(own.notes);
         Ok(Self { args, options, notes })
+    }
+
+    /// Has each server with TLS take its certificate from files. Says whether there is such a server.
+    pub fn use_certificate_files(&mut self) -> bool {
+        let serving = &mut self.options.serving;
+        let has_webhooks = serving.addresses.webhooks.is_some();
+        let has_metrics = serving.is_metrics_secure && serving.addresses.metrics.is_some();
+        for (is_served, server, path, default) in [
+            (has_webhooks, "webhook", &mut serving.cert_path, WEBHOOK_CERTIFICATE),
+            (has_metrics, "metrics", &mut serving.metrics_cert_path, METRICS_CERTIFICATE),
+        ] {
+            if is_served && path.is_none() {
+                *path = Some(default.into());
+                self.args.insert(0, format!("--{server}-cert-path={default}"));
+            }
+        }
+        has_webhooks || has_metrics
     }
 
     /// Fails if the operator could not start.

@@ -1,11 +1,17 @@
 //! The least RBAC that the declarations need.
 
 use super::install::Install;
-use crate::{controller::needs::Rule, webhook::upkeep::secret_name};
+use crate::{
+    controller::needs::Rule,
+    model::{Error, Result},
+    webhook::upkeep::secret_name,
+};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
-const API: &str = "rbac.authorization.k8s.io";
+pub(super) const API: &str = "rbac.authorization.k8s.io";
+/// The ClusterRoles of every cluster whose names an operator could have.
+const CLUSTERS_OWN: [&str; 4] = ["view", "edit", "admin", "cluster-admin"];
 
 /// The verbs by namespace, group, resource and name. `None` is every namespace, and every name.
 #[derive(Default)]
@@ -28,10 +34,16 @@ impl Grants {
     }
 }
 
-pub(super) fn objects(install: &Install<'_>) -> Vec<Value> {
+pub(super) fn objects(install: &Install<'_>) -> Result<Vec<Value>> {
     let (name, mut grants) = (&install.operator.name, grants(install));
     if !install.operator.rules.is_empty() {
         grants.0.entry(None).or_default();
+    }
+    if grants.0.contains_key(&None) && CLUSTERS_OWN.contains(&name.as_str()) {
+        return Err(Error::misuse(format!(
+            "the manifests of the operator {name:?} would overwrite Kubernetes' own ClusterRole {name}; give \
+             `Operator::new` another name, such as \"{name}-operator\""
+        )));
     }
     let mut objects = Vec::new();
     for (namespace, targets) in &grants.0 {
@@ -42,14 +54,26 @@ pub(super) fn objects(install: &Install<'_>) -> Vec<Value> {
         };
         let extra = install.operator.rules.iter().filter(|_| namespace.is_none()).map(|rule| json!(rule));
         let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
-        let mut role = install.object(&format!("{API}/v1"), kind, namespace.as_deref(), name);
+        // A release may turn out to be in a namespace that has one of the other Roles.
+        let is_releases = install.is_release() && namespace.as_ref() == Some(&install.namespace);
+        let title = if is_releases { format!("{name}-release") } else { name.clone() };
+        let mut role = install.object(&format!("{API}/v1"), kind, namespace.as_deref(), &title);
         role["rules"] = targets.iter().map(rule).chain(extra).collect();
-        let mut binding = install.object(&format!("{API}/v1"), &format!("{kind}Binding"), namespace.as_deref(), name);
-        binding["roleRef"] = json!({"apiGroup": API, "kind": kind, "name": name});
+        let mut binding = install.object(&format!("{API}/v1"), &format!("{kind}Binding"), namespace.as_deref(), &title);
+        binding["roleRef"] = json!({"apiGroup": API, "kind": kind, "name": title});
         binding["subjects"] = json!([{"kind": "ServiceAccount", "namespace": install.namespace, "name": name}]);
         objects.extend([role, binding]);
     }
-    objects
+    objects.extend(install.is_metrics_secure().then(|| metrics_reader(install)));
+    Ok(objects)
+}
+
+/// Only the cluster's owner knows who scrapes, so nobody is bound to it.
+fn metrics_reader(install: &Install<'_>) -> Value {
+    let name = format!("{}-metrics-reader", install.operator.name);
+    let mut role = install.object(&format!("{API}/v1"), "ClusterRole", None, &name);
+    role["rules"] = json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]);
+    role
 }
 
 fn grants(install: &Install<'_>) -> Grants {
@@ -67,6 +91,10 @@ fn grants(install: &Install<'_>) -> Grants {
     }
     if options.namespace_selector.is_some() {
         grants.add(None, (String::new(), "namespaces".into(), None), ["get", "list", "watch"]);
+    }
+    if install.is_metrics_secure() {
+        grants.add(None, ("authentication.k8s.io".into(), "tokenreviews".into(), None), ["create"]);
+        grants.add(None, ("authorization.k8s.io".into(), "subjectaccessreviews".into(), None), ["create"]);
     }
     if options.leader_elect {
         let lease = ("coordination.k8s.io", "leases", options.lease_name(&operator.name));

@@ -8,6 +8,7 @@ mod life;
 mod manifests;
 mod metrics;
 mod own_flags;
+mod packaging;
 mod page;
 mod replica;
 

@@ -14,6 +14,7 @@ pages! {
     sharding: "docs/sharding.md",
     consistency: "docs/consistency.md",
     controllers: "docs/controllers.md",
+    installing: "docs/installing.md",
     migrating: "docs/migrating.md",
     operating: "docs/operating.md",
     performance: "docs/performance.md",

@@ -54,6 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
     ui::command(format_args!("cd {name}"));
     ui::command("cargo test      # on simulated clusters and a real one");
     ui::command("evenkeel dev    # runs it, and restarts it on each save");
+    ui::command("cargo run -- manifests --format helm --output-dir chart    # writes its Helm chart");
     Ok(())
 }
 

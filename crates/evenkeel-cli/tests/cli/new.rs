@@ -74,6 +74,24 @@ fn follow_the_tutorial(project: &Path) -> usize {
     diffs.map(edit).count()
 }
 
+/// Runs the tutorial's last `cargo run`. What Helm makes of a chart is tested with the library.
+fn ends_with_a_chart(project: &Path) {
+    let tutorial = fs::read_to_string(format!("{CHECKOUT}/docs/tutorial.md")).unwrap();
+    let line = tutorial.lines().rfind(|line| line.starts_with("cargo run")).unwrap();
+    assert!(fs::read_to_string(project.join("README.md")).unwrap().contains(line), "{line}");
+    let line = line.replace(r#""$IMAGE""#, "registry.example/shop:7");
+    printed(within(project, Command::new(env!("CARGO")).args(line.split(' ').skip(1))));
+    for (file, text) in [
+        ("Chart.yaml", r#"version: "0.1.0""#),
+        ("values.yaml", "repository: registry.example/shop"),
+        ("templates/crds.yaml", "name: shops.example.com"),
+        ("templates/webhooks.yaml", "name: pinned-image."),
+    ] {
+        let found = fs::read_to_string(project.join("chart").join(file)).unwrap();
+        assert!(found.contains(text), "{file} lacks {text}: {found}");
+    }
+}
+
 /// One test, because its parts share one build.
 #[test]
 fn a_new_project_passes_its_checks_before_and_after_the_tutorial_and_runs_under_dev() {
@@ -90,6 +108,7 @@ fn a_new_project_passes_its_checks_before_and_after_the_tutorial_and_runs_under_
     assert!(passes_its_checks(&project).contains("ok. 5 passed"));
     assert!(follow_the_tutorial(&project) > 0);
     assert!(passes_its_checks(&project).contains("ok. 6 passed"));
+    ends_with_a_chart(&project);
 
     let mut dev = Running::start(within(&project, &mut evenkeel(&["dev"])));
     let address = dev.says("debug page at http://").split('/').next().unwrap().to_owned();

@@ -29,6 +29,8 @@ mod page;
 mod probes;
 mod process;
 #[cfg(feature = "servers")]
+mod scraping;
+#[cfg(feature = "servers")]
 mod servers;
 mod sharing;
 mod stage;

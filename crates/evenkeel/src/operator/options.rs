@@ -208,6 +208,11 @@ impl Options {
             if self.serving.ca_lifetime.is_some_and(|lifetime| lifetime < Duration::from_secs(6)) {
                 return Err(Error::config("the webhook CA must last at least 6 s"));
             }
+            if self.serving.metrics_cert_path.is_some() && !self.serving.is_metrics_secure {
+                let fault = "the metrics have a certificate, but would be served without TLS; \
+                             add --metrics-secure, or leave out --metrics-cert-path";
+                return Err(Error::config(fault));
+            }
         }
         self.timings.check()
     }
@@ -238,6 +243,25 @@ impl Options {
     /// Serves `/metrics` here.
     pub fn metrics_address(mut self, address: SocketAddr) -> Self {
         self.serving.addresses.metrics = Some(address);
+        self
+    }
+
+    /// Serves `/metrics` over TLS, and only to a caller whose bearer token the API server allows to `get` that path. It
+    /// does not turn the [server](Self::metrics_address) on.
+    ///
+    /// The operator needs the right to create `tokenreviews` and `subjectaccessreviews`. A verdict is remembered for at
+    /// most a minute. A caller whose review fails is refused.
+    pub fn metrics_secure(mut self, secure: bool) -> Self {
+        self.serving.is_metrics_secure = secure;
+        self
+    }
+
+    /// Serves `/metrics` with `tls.crt` and `tls.key` from this directory, and follows their changes. The default is a
+    /// self-signed certificate, which is new at each start.
+    ///
+    /// The start fails if the files are unusable, or without [`metrics_secure`](Self::metrics_secure).
+    pub fn metrics_cert_path(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.serving.metrics_cert_path = Some(directory.into());
         self
     }
 

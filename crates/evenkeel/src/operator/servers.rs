@@ -8,6 +8,7 @@ use super::{
     page::Page,
     probes::Probes,
     process::Process,
+    scraping::MetricsServer,
 };
 use crate::{
     cluster::Connection,
@@ -22,23 +23,22 @@ use crate::{
     },
     wire::{
         memory::Membership,
-        response::{Response, respond, text},
+        response::{Response, text},
         server::{Request, Server},
     },
 };
 use evenkeel_core::traffic::Sender;
 use http::StatusCode;
 use serde_json::Value;
-use std::{future::ready, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 const CA_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(super) struct Servers {
     probes: Option<Server>,
-    metrics: Option<Server>,
+    metrics: Option<MetricsServer>,
     webhook_server: Option<Server>,
     debug: Option<Server>,
     checks: Arc<Checks>,
@@ -67,14 +67,14 @@ impl Servers {
             tracing::warn!("the probes' server is off, so nothing calls the operator's health checks");
         }
         let files = serving.cert_path.as_ref().filter(|_| webhook_address.is_some());
-        let files = files.map(|directory| Files::load(directory, &certificate)).transpose()?;
+        let files = files.map(|directory| Files::load("webhook", directory, &certificate)).transpose()?;
         let probes = {
             // They are served on evenkeel's own thread, so that runs that block do not have the Pod killed.
             let _background = serving.addresses.probes.map(|_| connection.background.runtime().enter());
             bind("health-probe", serving.addresses.probes)?
         };
         let webhook_server = bind("webhook", webhook_address)?;
-        let metrics = bind("metrics", serving.addresses.metrics)?;
+        let metrics = serving.addresses.metrics.map(|address| MetricsServer::bind(address, serving)).transpose()?;
 
         let port = webhook_server.as_ref().map_or(0, |server| server.address.port());
         let url = serving.url.clone().transpose()?;
@@ -107,7 +107,7 @@ impl Servers {
         let address = |server: &Option<Server>| server.as_ref().map(|server| server.address);
         Addresses {
             probes: address(&self.probes),
-            metrics: address(&self.metrics),
+            metrics: self.metrics.as_ref().map(MetricsServer::address),
             webhooks: address(&self.webhook_server),
             debug: address(&self.debug),
         }
@@ -145,13 +145,7 @@ impl Servers {
             }));
         }
         if let Some(server) = self.metrics.take() {
-            let process = process.clone();
-            others.spawn(server.serve(None, close.clone(), move |request| {
-                ready(match request.uri().path() {
-                    "/metrics" => respond(StatusCode::OK, OPEN_METRICS, process.metrics()),
-                    _ => text(StatusCode::NOT_FOUND, "see /metrics"),
-                })
-            }));
+            others.spawn(server.serve(process.clone(), close.clone()));
         }
         if let Some((server, page)) = self.debug.take().zip(page.map(Arc::new)) {
             others.spawn(server.serve(None, close.clone(), move |request| page.clone().answer(request)));

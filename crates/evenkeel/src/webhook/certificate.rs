@@ -1,10 +1,12 @@
-//! The certificate that the webhook server presents. It can be replaced at any time.
+//! The certificate that the webhook server or the metrics server presents. It can be replaced at any time.
 
+use super::keys;
 use crate::{
     model::{Error, Result},
     wire::config::tls_provider,
 };
 use parking_lot::RwLock;
+use rcgen::{CertificateParams, DnType};
 use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -28,13 +30,26 @@ pub(crate) struct Certificate(RwLock<Option<Arc<CertifiedKey>>>);
 impl Certificate {
     pub fn acceptor(self: &Arc<Self>) -> Result<TlsAcceptor> {
         let config = ServerConfig::builder_with_provider(tls_provider()?).with_safe_default_protocol_versions();
-        let config =
-            config.map_err(|error| Error::config(format!("the TLS provider cannot serve webhooks: {error}")))?;
+        let config = config.map_err(|error| Error::config(format!("the TLS provider cannot serve TLS: {error}")))?;
         Ok(Arc::new(config.with_no_client_auth().with_cert_resolver(self.clone())).into())
     }
 
     pub fn is_set(&self) -> bool {
         self.0.read().is_some()
+    }
+
+    /// For a server whose callers want encryption alone. Nobody can verify it, so it may as well never expire.
+    pub fn set_self_signed(&self, name: &str) -> Result<()> {
+        let sign = || {
+            let (mut params, key) =
+                (CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?, keys::generate()?);
+            params.distinguished_name.push(DnType::CommonName, name);
+            Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
+        };
+        let signed = sign().map_err(|error: rcgen::Error| error.to_string());
+        signed.and_then(|(chain, key)| self.set(chain.as_bytes(), key.as_bytes())).map_err(|fault| {
+            Error::config(format!("cannot make a certificate for {name}: {fault}; give it one in files"))
+        })
     }
 
     /// Takes PEM. After an error, the last good pair stays.
@@ -71,6 +86,8 @@ impl fmt::Debug for Certificate {
 
 /// A directory with `tls.crt` and `tls.key`.
 pub(crate) struct Files {
+    /// The server's name in its flag.
+    server: &'static str,
     directory: PathBuf,
     certificate: Arc<Certificate>,
     loaded: [Vec<u8>; 2],
@@ -82,9 +99,10 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub fn load(directory: &Path, certificate: &Arc<Certificate>) -> Result<Self> {
+    pub fn load(server: &'static str, directory: &Path, certificate: &Arc<Certificate>) -> Result<Self> {
         let (directory, certificate) = (directory.into(), certificate.clone());
         let mut files = Self {
+            server,
             directory,
             certificate,
             loaded: Default::default(),
@@ -106,11 +124,9 @@ impl Files {
             Ok(pair)
         };
         let pair = load().map_err(|fault: String| {
-            let remedy = "mend the files, or leave out --webhook-cert-path to use evenkeel's own CA";
-            Error::config(format!(
-                "cannot use the webhook certificate in {}: {fault}; {remedy}",
-                self.directory.display()
-            ))
+            let (server, directory) = (self.server, self.directory.display());
+            let remedy = format!("mend the files, or leave out --{server}-cert-path to have evenkeel make its own");
+            Error::config(format!("cannot use the {server} certificate in {directory}: {fault}; {remedy}"))
         })?;
         let is_new_pair = std::mem::replace(&mut self.loaded, pair) != self.loaded;
         Ok(self.reload_authority() || is_new_pair)
@@ -143,7 +159,7 @@ impl Files {
     pub fn refresh(&mut self) -> bool {
         let reloaded = self.reload().map_err(|error| error.to_string());
         match &reloaded {
-            Ok(true) => tracing::info!("serving a new webhook certificate from {}", self.directory.display()),
+            Ok(true) => tracing::info!("serving a new {} certificate from {}", self.server, self.directory.display()),
             Err(fault) if self.reported.as_ref() != Some(fault) => {
                 tracing::warn!("keeping the last good certificate: {fault}");
             }
@@ -175,7 +191,7 @@ mod tests {
         let path = |name| directory.path().join(name);
         fs::write(path("tls.crt"), pair.cert.pem()).unwrap();
         fs::write(path("tls.key"), pair.signing_key.serialize_pem()).unwrap();
-        let mut files = Files::load(directory.path(), &Arc::default()).unwrap();
+        let mut files = Files::load("webhook", directory.path(), &Arc::default()).unwrap();
         fs::write(path("ca.crt"), "authority").unwrap();
         assert!(files.refresh());
 

@@ -33,6 +33,7 @@ pub(crate) mod request;
 pub(crate) mod response;
 #[cfg(feature = "servers")]
 pub(crate) mod server;
+pub(crate) mod span;
 mod status;
 pub(crate) mod stream;
 pub(crate) mod substitute;

@@ -68,6 +68,17 @@ impl Request {
         root.segment("apis").segment(kind.group()).segment(kind.version())
     }
 
+    /// A question such as a TokenReview. It is sent as a create, and stores nothing.
+    #[cfg(feature = "servers")]
+    pub fn review(kind: &Kind, spec: serde_json::Value) -> Self {
+        let body = serde_json::json!({"apiVersion": kind.api_version(), "kind": kind.name(), "spec": spec});
+        Self {
+            method: Method::POST,
+            body: Some((JSON, body.to_string().into())),
+            ..Self::collection("create", kind, None)
+        }
+    }
+
     /// What a feed of this spec holds.
     pub fn selected(verb: &str, spec: &CacheSpec) -> Self {
         let CacheSpec { kind, labels, fields, .. } = spec;

@@ -30,6 +30,8 @@ const FIRST_REQUEST: Duration = Duration::from_secs(10);
 const IDLE: Duration = Duration::from_secs(100);
 /// Further connections wait in the kernel's backlog.
 const CONNECTIONS: usize = 1024;
+/// The most that a connection buffers, and so the longest head of a request. Anybody may send one.
+const BUFFER: usize = 64 << 10;
 const CLOSING: Duration = Duration::from_secs(5);
 /// The least time between two warnings that callers refuse the certificate.
 const DISTRUST_PAUSE: Duration = Duration::from_secs(60);
@@ -127,7 +129,8 @@ impl FailedHandshakes {
             && last_warning.is_none_or(|at| env::now() - at > DISTRUST_PAUSE)
         {
             *last_warning = Some(env::now());
-            tracing::warn!("a caller refused this server's certificate ({error}); check its names, and the caBundle");
+            let remedy = "check its names, and the CA that the caller trusts, which for a webhook is the caBundle";
+            tracing::warn!("a caller refused this server's certificate ({error}); {remedy}");
         } else {
             tracing::debug!("a TLS handshake failed: {error}");
         }
@@ -147,7 +150,7 @@ async fn converse<Fut: Future<Output = Response>>(
         async move { Ok::<_, Infallible>(response.await) }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE);
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(BUFFER);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         biased;

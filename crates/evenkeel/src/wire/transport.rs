@@ -7,6 +7,7 @@ use super::{
     line::Line,
     outage::Outage,
     request::Request,
+    span::RequestSpan,
     status::Refusal,
     stream::Stream,
 };
@@ -268,7 +269,9 @@ impl Transport {
         let mut may_renew = self.line.outage.is_none() || !self.line.link().is_inline;
         loop {
             let renewals = self.line.renewals.load(Relaxed);
-            let response = self.deliver(&request, terms).await?;
+            let span = RequestSpan::begin(&request, &self.line.host, terms.action);
+            let response = self.deliver(&request, terms).await.inspect_err(|miss| span.fail(&miss.error))?;
+            span.end(response.status());
             self.count(request.method(), Some(response.status()));
             terms.pass.inspect(|pass| pass.note_answer());
             if response.version() == Version::HTTP_2 {

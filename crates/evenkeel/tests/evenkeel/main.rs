@@ -24,6 +24,7 @@ mod client;
 mod controller;
 mod http;
 mod log;
+mod monitoring;
 mod operator;
 mod promises;
 mod sharding;

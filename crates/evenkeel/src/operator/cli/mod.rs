@@ -6,6 +6,8 @@ mod flags;
 mod logging;
 mod manifest_flags;
 mod manifests;
+#[cfg(feature = "otlp")]
+mod otlp;
 mod output;
 mod own;
 mod pod;
@@ -99,7 +101,7 @@ where
         Ok(parsed) => parsed,
         Err(error) => return usage(&error),
     };
-    logging::start(flags.log_format);
+    let _flushes_traces = logging::start(flags.log_format, &operator).await;
     let operator = async move {
         let fault = match contain_async(async move { build(operator, values).await }).await {
             Ok(Ok(operator)) => return Ok(operator),

@@ -10,11 +10,7 @@ use evenkeel_test::{Identity, Match, Reply, eventually};
 use futures_util::future::join_all;
 use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
 use serde_json::{Value, json};
-use std::{
-    io,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io, sync::Arc, time::Duration};
 use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -215,11 +211,14 @@ async fn a_known_scraper_whose_verdict_has_ended_does_not_wait_behind_bad_tokens
 async fn bad_tokens_are_paced_and_use_none_of_the_operators_rate_limit() {
     let rig = Rig::shared().await;
     let options = rig.options().rate_limit(0.001, 5);
-    let (secure, began) = (Secure::start(options).await, Instant::now());
+    let secure = Secure::start(options).await;
     let statuses = join_all((0..24).map(async |number| secure.scrape(&format!("bad-{number}")).await)).await;
     assert_eq!(statuses, [401; 24]);
-    // Six rounds of four, with a rest between them.
-    assert!(began.elapsed() >= Duration::from_millis(500), "{:?}", began.elapsed());
+    let mut arrivals: Vec<_> = rig.proxy.requests(Match::create(TOKENS)).iter().map(|it| it.arrived()).collect();
+    arrivals.sort();
+    // Of any five, two had the same place.
+    let shortest = arrivals.windows(5).map(|five| five[4] - five[0]).min().unwrap();
+    assert!(shortest >= Duration::from_millis(100), "{shortest:?}");
 }
 
 #[tokio::test]

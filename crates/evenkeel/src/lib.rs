@@ -18,7 +18,8 @@
 //! |---|---|---|
 //! | `ring`, `aws-lc-rs` | `ring` | The TLS provider. One is needed |
 //! | `servers` | Yes | Probes, metrics, webhooks and the debug page |
-//! | `cli` | Yes | `Operator::main`: flags, signals, logs and manifests |
+//! | `cli` | Yes | `Operator::main`: flags, signals, logs, manifests and the commands for upgrades |
+//! | `otlp` | No | Traces by OTLP, which the usual `OTEL_` variables turn on |
 //!
 //! Your program chooses the Kubernetes version of the types, by a feature of `k8s-openapi` such as `latest`.
 

@@ -16,9 +16,11 @@ pages! {
     controllers: "docs/controllers.md",
     installing: "docs/installing.md",
     migrating: "docs/migrating.md",
+    monitoring: "docs/monitoring.md",
     operating: "docs/operating.md",
     performance: "docs/performance.md",
     recipes: "docs/recipes.md",
     testing: "docs/testing.md",
+    upgrading: "docs/upgrading.md",
     webhooks: "docs/webhooks.md",
 }

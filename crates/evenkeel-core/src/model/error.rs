@@ -141,7 +141,12 @@ impl Error {
     /// Whether the object has moved on from the condition of a write, so that a fresh look may help.
     #[doc(hidden)]
     pub fn is_stale(&self) -> bool {
-        self.is(ErrorKind::Conflict) && !self.0.denied
+        self.is(ErrorKind::Conflict) && !self.is_denial()
+    }
+
+    /// Whether an admission webhook has refused the request.
+    pub(crate) fn is_denial(&self) -> bool {
+        self.0.denied
     }
 
     /// Whether the same request may succeed later, with nothing changed on our side.

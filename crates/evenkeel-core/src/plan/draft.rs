@@ -1,7 +1,7 @@
 //! The objects as one run has planned them.
 
 use crate::{
-    model::{Address, ClusterId, ClusterName, HashMap, Key, Kind},
+    model::{Address, ClusterId, ClusterName, HashMap, HashSet, Key, Kind},
     object::Record,
     write::is_gone,
 };
@@ -78,6 +78,8 @@ pub(super) struct Contents {
     /// Every Secret that the run has read, by UID and version, since it may copy their values anywhere.
     pub secrets: HashMap<(String, String), Arc<Record>>,
     pub unforeseen: Vec<String>,
+    /// The namespaces in which it has evicted a Pod.
+    evicted_in: HashSet<(ClusterId, Option<String>)>,
 }
 
 fn place(cluster: ClusterId, kind: &Kind, key: &Key) -> (Address, String) {
@@ -134,6 +136,11 @@ impl Draft {
                 }
             }
         }
+    }
+
+    /// Says whether an earlier eviction may have used up the same budget.
+    pub(super) fn note_eviction(&self, pod: &Subject) -> bool {
+        !self.0.lock().evicted_in.insert((pod.cluster, pod.key.namespace().map(Into::into)))
     }
 
     /// The run has asked for something whose outcome a plan cannot tell.

@@ -163,7 +163,19 @@ impl<S: DryRuns> Trial<'_, S> {
                     finalizers.retain(|name| name != "orphan" && name != "foregroundDeletion");
                 }
             }
-            (_, Some("eviction")) => return Ok((Entry { after: None, ..entry }, reply)),
+            (_, Some("eviction")) => {
+                // A dry run charges no budget, so each is judged as if it were the first.
+                entry.is_unchecked |= !self.options.dry_run && self.draft.note_eviction(&self.subject);
+                if planned["spec"]["nodeName"].as_str().is_none_or(str::is_empty) {
+                    return Ok((Entry { after: None, ..entry }, reply));
+                }
+                let since = planned["metadata"]["creationTimestamp"].clone();
+                merge(
+                    &mut planned,
+                    &json!({"metadata": {"deletionTimestamp": since, "deletionGracePeriodSeconds": 30}}),
+                );
+                return self.settle(entry, planned).map(|(entry, _)| (entry, reply));
+            }
             (_, Some("scale")) if is_built_in(&self.subject.kind) && request.verb == Verb::MergePatch => {
                 merge(&mut planned, &json!({"spec": {"replicas": answer["spec"]["replicas"].as_i64().unwrap_or(0)}}));
                 return self.settle(entry, planned).map(|(entry, _)| (entry, reply));

@@ -7,7 +7,7 @@ use super::{
     writer::{Attempt, Writer, outcome_unknown},
 };
 use crate::{
-    model::{ErrorKind, Result, digest},
+    model::{Error, ErrorKind, Result, digest},
     object::{Record, decode::is_built_in, malformed},
     reflector::Lesson,
 };
@@ -25,7 +25,8 @@ pub enum Eviction {
     Accepted,
     /// That Pod had gone already. Another may have its name.
     Gone,
-    /// A PodDisruptionBudget allows no disruption now. The Pod is untouched.
+    /// A PodDisruptionBudget or a webhook allows no disruption now, or the Pod waits to go with its namespace. The Pod is
+    /// untouched.
     #[non_exhaustive]
     Blocked {
         /// The server's words, which name the budget.
@@ -58,9 +59,23 @@ impl<H: Host> Writer<'_, H> {
             // Anybody can answer 409, so it takes a look to know that the name has passed to another Pod.
             Err(error) if error.is_stale() => self.has_gone(&uid).await.then_some(Eviction::Gone).ok_or(error),
             Err(error) if lost => return Err(outcome_unknown(error)),
+            // So says the server of a namespace that has gone.
+            Err(error) if error.is(ErrorKind::UnknownKind) && self.has_gone(&uid).await => Ok(Eviction::Gone),
+            Err(error) if cause_of(&error, "NamespaceTerminating").is_some() => {
+                match self.host.live(&self.key).await? {
+                    Some(pod) if pod.uid() == uid && !pod.terminating => {
+                        return Ok(Eviction::Blocked { reason: error.to_string() });
+                    }
+                    Some(pod) if pod.uid() == uid => Ok(Eviction::Accepted),
+                    _ => Ok(Eviction::Gone),
+                }
+            }
+            // A webhook may play the part of a budget, as KubeVirt's does while it moves a machine.
+            Err(error) if error.code() == Some(429) && error.is_denial() => {
+                return Ok(Eviction::Blocked { reason: error.to_string() });
+            }
             Err(error) => {
-                let budget = error.causes().iter().find(|cause| cause.reason == BUDGET_CAUSE);
-                return budget.map(|cause| Eviction::Blocked { reason: cause.message.clone() }).ok_or(error);
+                return cause_of(&error, BUDGET_CAUSE).map(|reason| Eviction::Blocked { reason }).ok_or(error);
             }
         };
         let shown = self.read_back(&marks).await;
@@ -142,6 +157,10 @@ impl<H: Host> Writer<'_, H> {
         self.teach(marks, &Lesson::Unknown);
         self.host.cached(&self.key).await.unwrap_or(Cached::Unknown)
     }
+}
+
+fn cause_of(error: &Error, reason: &str) -> Option<String> {
+    error.causes().iter().find(|cause| cause.reason == reason).map(|cause| cause.message.clone())
 }
 
 /// A gateway's page may come with any status code.

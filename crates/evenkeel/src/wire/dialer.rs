@@ -17,6 +17,8 @@ use rustls::ClientConfig;
 use std::{sync::Arc, time::Duration};
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
+const KEEPALIVE: std::time::Duration = std::time::Duration::from_secs(30);
+
 pub(super) trait Io: Read + Write + Connection + Send + Unpin {}
 
 impl<T: Read + Write + Connection + Send + Unpin> Io for T {}
@@ -115,6 +117,9 @@ impl Dialer {
         tcp.enforce_http(false);
         // A request must not wait for the acknowledgement of another's bytes.
         tcp.set_nodelay(true);
+        // An `exec` or a followed log has no ping and no deadline. client-go's period is the same.
+        tcp.set_keepalive(Some(KEEPALIVE));
+        tcp.set_keepalive_interval(Some(KEEPALIVE));
         // It is shared out among the host's addresses, so that one that is silent does not use it all.
         tcp.set_connect_timeout(self.config.connect_timeout);
         let tcp = tcp.map_response(move |stream| Socket::new(stream.into_inner(), buffer));

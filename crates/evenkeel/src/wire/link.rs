@@ -126,10 +126,9 @@ pub(crate) async fn connect(source: ConfigSource) -> Result<Link> {
 
 pub(super) fn impersonates(config: &kube::Config) -> bool {
     let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } = &config.auth_info;
-    impersonate.is_some()
-        || impersonate_uid.is_some()
-        || impersonate_groups.is_some()
-        || impersonate_user_extra.is_some()
+    [impersonate, impersonate_uid].into_iter().flatten().any(|name| !name.is_empty())
+        || impersonate_groups.as_ref().is_some_and(|groups| !groups.is_empty())
+        || impersonate_user_extra.as_ref().is_some_and(|extra| !extra.is_empty())
         || config.headers.iter().any(|(name, _)| name.as_str().starts_with("impersonate-"))
 }
 

@@ -81,7 +81,12 @@ async fn collect<K: evenkeel::Object<DynamicType = ()>>(user: &Client) -> Result
 /// What is not yet as it should be.
 async fn faults(user: &Client) -> Result<Vec<String>, evenkeel::Error> {
     let (sites, maps) = (user.list::<Site>().await?, user.list::<ConfigMap>().namespace("default").await?);
-    let services = user.list::<Service>().await?.into_iter().filter(|service| service.name_any() != "kubernetes");
+    let services = user
+        .list::<Service>()
+        .namespace("default")
+        .await?
+        .into_iter()
+        .filter(|service| service.name_any() != "kubernetes");
     let services: BTreeMap<String, Value> = services.map(|service| (service.name_any(), json!(*service))).collect();
     let deployments = user.list::<Deployment>().namespace("default").await?;
     let deployments: BTreeMap<String, Value> =

@@ -161,3 +161,29 @@ async fn no_subresource_is_written_past_the_fence() {
     let token = client.subresource::<ServiceAccount>(rig.key("db"), "token");
     fails(token.create::<Value>(TokenRequest::default()).await, ErrorKind::NotLeader, "token");
 }
+
+#[tokio::test]
+async fn an_eviction_takes_each_answer_as_kubectl_drain_does() {
+    let rig = Rig::private(evenkeel_test::Cluster::builder().controller_manager(false)).await;
+    let client = rig.builder().connect().await.unwrap();
+    let spec =
+        json!({"nodeName": "node", "automountServiceAccountToken": false, "containers": [{"name": "a", "image": "a"}]});
+    let pod = client.create(typed::<Pod>(json!({"metadata": rig.meta("p"), "spec": spec}))).await.unwrap();
+
+    let denial =
+        json!({"kind": "Status", "code": 429, "message": r#"admission webhook "vm" denied the request: moving"#});
+    let webhook =
+        rig.proxy.respond(Match::create("pods").subresource("eviction"), Reply::status(429).body(denial.to_string()));
+    assert!(matches!(client.evict(&pod).await.unwrap(), Eviction::Blocked { reason, .. } if reason.contains("moving")));
+    webhook.lift();
+
+    let mut elsewhere = Pod::clone(&pod);
+    elsewhere.metadata.namespace = Some("gone".into());
+    assert_eq!(client.evict(&Arc::new(elsewhere)).await.unwrap(), Eviction::Gone);
+
+    client.delete::<evenkeel::k8s_openapi::api::core::v1::Namespace>(&rig.namespace).await.unwrap();
+    let is_blocked = async || matches!(client.evict(&pod).dry_run().await.unwrap(), Eviction::Blocked { .. });
+    until("the server to hear of the namespace's end", is_blocked).await;
+    client.delete::<Pod>(rig.key("p")).await.unwrap();
+    assert_eq!(client.evict(&pod).await.unwrap(), Eviction::Accepted);
+}

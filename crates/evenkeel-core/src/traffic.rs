@@ -14,7 +14,7 @@ pub enum Sender {
     /// The API server waits for it, maybe in the middle of one of this process's own writes.
     Webhook,
     Lease,
-    /// It asks whether another cluster is there, so no queue may delay it.
+    /// It asks whether another cluster is there or who a scraper is, so no queue may delay it.
     Probe,
 }
 

@@ -30,6 +30,19 @@ impl<'a> Definition<'a> {
         versions.filter_map(|version| Some((version["name"].as_str()?, version)))
     }
 
+    pub(super) fn version_names(self) -> impl Iterator<Item = &'a str> {
+        self.versions().map(|(name, _)| name)
+    }
+
+    pub fn has_a_version_that_is_not_in(self, other: Self) -> bool {
+        self.version_names().any(|name| other.version(name).is_none())
+    }
+
+    /// The kind at which objects can be listed with the least conversion.
+    pub fn plainest_kind(self) -> Option<Kind> {
+        self.served().find(|it| Some(*it) == self.storage()).or(self.served().next()).map(|it| self.kind(it))
+    }
+
     fn version(self, name: &str) -> Option<&'a Value> {
         self.versions().find(|(other, _)| *other == name).map(|(_, version)| version)
     }
@@ -51,7 +64,7 @@ impl<'a> Definition<'a> {
         stored
     }
 
-    fn converts(self) -> bool {
+    pub fn converts(self) -> bool {
         self.0["spec"]["conversion"]["strategy"] == "Webhook"
     }
 
@@ -101,4 +114,34 @@ pub fn hazards(old: Definition<'_>, new: Definition<'_>) -> Vec<Hazard> {
     let known = old.losses_of_storing(old);
     hazards.extend(old.losses_of_storing(new).into_iter().filter(|hazard| !known.contains(hazard)));
     hazards
+}
+
+/// What would go wrong with the conversion webhook, if a person applied `new` with kubectl or Helm.
+pub fn obstacle_to_applying(old: Definition<'_>, new: Definition<'_>) -> Option<String> {
+    let [before, after] = [old, new].map(|it| &it.0["spec"]["conversion"]["webhook"]["clientConfig"]);
+    if !old.converts() {
+        return None;
+    }
+    if !new.converts() {
+        // It has another field manager, so an apply leaves it, and the server refuses what remains.
+        return before.get("caBundle").map(|_| {
+            format!(
+                "the conversion webhook goes, which an apply alone cannot do; once no client uses an old version, run: \
+                 kubectl patch crd {} --type merge --patch '{{\"spec\":{{\"conversion\":null}}}}'",
+                new.name()
+            )
+        });
+    }
+    let address = |config: &Value| {
+        let [namespace, name] = ["namespace", "name"].map(|it| config["service"][it].as_str().unwrap_or_default());
+        config["url"].as_str().map_or_else(|| format!("the Service {namespace}/{name}"), |_| "a URL".into())
+    };
+    let (from, to) = (address(before), address(after));
+    (from != to).then(|| {
+        format!(
+            "the conversion webhook moves from {} to {to}; unless the operator moves too, give this command the \
+             install's --install-namespace or --webhook-url",
+            from.escape_debug()
+        )
+    })
 }

@@ -4,12 +4,14 @@ mod definition;
 mod hazard;
 mod keep;
 mod migration;
+mod retirement;
 mod schema;
 #[cfg(test)]
 mod tests;
 
 pub use {
-    definition::{Definition, hazards},
+    definition::{Definition, hazards, obstacle_to_applying},
     hazard::Hazard,
     migration::{Checkpoint, MIGRATION_ANNOTATION},
+    retirement::Retirement,
 };

@@ -5,6 +5,7 @@ use crate::model::json::same_scalar;
 use serde_json::{Map, Value, json};
 
 pub(super) const PRESERVES: &str = "x-kubernetes-preserve-unknown-fields";
+const EMBEDDED: &str = "x-kubernetes-embedded-resource";
 const LOWER_BOUNDS: [&str; 4] = ["minimum", "minLength", "minItems", "minProperties"];
 const UPPER_BOUNDS: [&str; 4] = ["maximum", "maxLength", "maxItems", "maxProperties"];
 /// Whether one of these takes more or less than another cannot be told, so any new one counts.
@@ -50,6 +51,14 @@ impl Walk {
         let [had_schema, has_schema] = [old, new].map(|it| it["additionalProperties"].is_object());
         if before == "map" && after == "map" && had_schema != has_schema {
             return self.note("changes the type of its values", Some(Loss::Everything(old.clone())));
+        }
+        let ends = |name: &str| old[name] == true && new[name] != true;
+        if ends(EMBEDDED) && new[PRESERVES] != true {
+            return self.note("is no longer an embedded resource", Some(Loss::Everything(old.clone())));
+        }
+        // On a list, it shields the members of the items.
+        if ends(PRESERVES) && after == "array" && new["items"][PRESERVES] != true {
+            return self.note("no longer keeps unknown fields", Some(Loss::Everything(old.clone())));
         }
         if old["nullable"] == true && new["nullable"] != true {
             self.note("can no longer be null", Some(Loss::Nulls));
@@ -149,7 +158,7 @@ impl Walk {
     fn compare_members(&mut self, old: &Value, new: &Value) {
         let none = Map::new();
         let [before, after] = [old, new].map(|schema| schema["properties"].as_object().unwrap_or(&none));
-        let is_an_object = self.path.is_empty() || new["x-kubernetes-embedded-resource"] == true;
+        let is_an_object = self.path.is_empty() || new[EMBEDDED] == true;
         let is_the_servers = |name: &str| is_an_object && OF_EVERY_OBJECT.contains(&name);
         if old[PRESERVES] == true && new[PRESERVES] != true && matches!(type_of(new), "object") {
             let known = after

@@ -60,6 +60,8 @@ fn narrowings() -> Vec<(Value, Value, &'static str)> {
             object(json!({"additionalProperties": text(json!({"minLength": 1}))})),
             "f.* has the minLength",
         ),
+        (object(json!({"x-kubernetes-embedded-resource": true})), object(none()), "no longer an embedded"),
+        (list(json!({"x-kubernetes-preserve-unknown-fields": true})), list(none()), "no longer keeps unknown"),
     ]
 }
 
@@ -89,7 +91,7 @@ fn what_has_been_undone_is_no_longer_a_hazard() {
             undone += 1;
         }
     }
-    assert_eq!(undone, 9);
+    assert_eq!(undone, 11);
 }
 
 #[test]
@@ -157,4 +159,31 @@ fn a_checkpoint_of_format_1_counts_only_for_the_generation_that_made_it() {
     assert_eq!(Checkpoint::of(Definition(&crd(3))), Some(Key::new("shop", "a")));
     assert_eq!(Checkpoint::after(&Key::new("shop", "a"), Definition(&crd(3))).to_annotation(), recorded);
     assert_eq!(Checkpoint::of(Definition(&crd(4))), None);
+}
+
+#[test]
+fn a_conversion_webhook_that_moves_or_goes_is_an_obstacle() {
+    let converting = |config: Value| {
+        let mut crd = with_field(Value::Null);
+        crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": {"clientConfig": config}});
+        crd
+    };
+    let [here, there] = ["platform", "shop-system"].map(|it| json!({"service": {"namespace": it, "name": "shop"}}));
+    let installed = converting(json!({"service": here["service"], "caBundle": "AA=="}));
+    let obstacle = |new: Value| obstacle_to_applying(Definition(&installed), Definition(&new));
+    assert_eq!(obstacle(converting(here)), None);
+    assert!(obstacle(converting(there)).unwrap().contains("platform/shop to the Service shop-system/shop"));
+    assert!(obstacle(with_field(Value::Null)).unwrap().contains("kubectl patch crd a.b"));
+}
+
+#[test]
+fn a_migration_retires_the_stored_versions_and_those_that_the_program_lacks() {
+    let versions = |names: &[&str]| crd(&Vec::from_iter(names.iter().map(|it| version(it, *it == "v2", json!({})))));
+    let (mut installed, ours) = (versions(&["v0", "v1", "v2", "v3"]), versions(&["v1", "v2", "v3"]));
+    installed["status"] = json!({"storedVersions": ["v1", "v2"]});
+    let naming = |names: [&str; 5]| json!({"metadata": {"managedFields": names.map(|name| json!({"apiVersion": format!("/{name}")}))}});
+    let retirement = Retirement::by_migration(Definition(&installed), Definition(&ours));
+    let (old, new) = (naming(["gone", "v0", "v1", "v2", "v3"]), naming(["v2", "v2", "v2", "v2", "v3"]));
+    assert_eq!(retirement.patch_for(&old), new);
+    assert!(retirement.is_named_by(&old) && !retirement.is_named_by(&new));
 }

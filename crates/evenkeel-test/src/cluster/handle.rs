@@ -212,6 +212,12 @@ impl Cluster {
         Ok(())
     }
 
+    /// For evenkeel's own tests. Starts another API server, which reaches this cluster's etcd at `etcd_url`.
+    #[doc(hidden)]
+    pub async fn start_second_api_server(&self, etcd_url: &str) -> Result<kube::Config> {
+        self.expect_real("second API server").start_second_api_server(etcd_url).await
+    }
+
     /// Kills the servers and removes their files. Dropping does the same, but blocks and reports no error.
     pub async fn stop(self) -> Result<()> {
         match self.servers {

@@ -29,6 +29,11 @@ impl Rest {
         Self { upstream, token }
     }
 
+    /// The same login, for another server.
+    pub(super) fn at(&self, upstream: Upstream) -> Self {
+        Self::new(upstream, self.token.clone())
+    }
+
     /// Makes one request. `action` completes "cannot …". A PATCH is a server-side apply.
     pub(super) async fn send(&self, action: &str, method: Method, path: &str, body: Option<&Value>) -> Result<Answer> {
         let content_type = if method == Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };

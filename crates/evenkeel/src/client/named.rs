@@ -1,7 +1,7 @@
 //! One object that evenkeel keeps on its own account: a Lease, a Secret, a CRD or a webhook configuration.
 //!
-//! Every request names the object, so RBAC can be limited to that name. None is repeated: each caller has its own idea
-//! of patience.
+//! Every request names the object, so RBAC can be limited to that name. None is repeated by default: each caller has
+//! its own idea of patience.
 
 use super::{scope::Scope, state::ClientState, target::Target};
 use crate::{
@@ -21,9 +21,13 @@ pub(crate) struct Named(Arc<Target>);
 
 impl Named {
     pub fn new(connection: &Arc<Connection>, manager: &str, kind: Kind, key: Key) -> Self {
+        Self::with_repeat(connection, manager, kind, key, Repeat::Never)
+    }
+
+    pub fn with_repeat(connection: &Arc<Connection>, manager: &str, kind: Kind, key: Key, repeat: Repeat) -> Self {
         let scope = Scope::of(Arc::new(ClientState::new(connection, manager.into())));
         let mut target = Target::new(scope, kind, key);
-        (target.options.force, target.repeat) = (true, Some(Repeat::Never));
+        (target.options.force, target.repeat) = (true, Some(repeat));
         Self(Arc::new(target))
     }
 
@@ -51,7 +55,6 @@ impl Named {
     }
 
     /// A merge patch, on condition of the version of `seen`.
-    #[cfg(feature = "servers")]
     pub async fn patch(&self, seen: &Value, patch: Value) -> Result<Value> {
         self.patch_over(Version::parse(seen["metadata"]["resourceVersion"].as_str().unwrap_or_default()), patch).await
     }

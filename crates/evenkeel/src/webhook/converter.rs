@@ -73,18 +73,19 @@ impl Converter {
         format!("/convert/{}", self.name)
     }
 
-    /// The `response` of a ConversionReview, as JSON.
-    pub(super) fn answer(&self, Order { uid, desired, objects }: Order) -> String {
+    /// The `response` of a ConversionReview, as JSON. The error is one that reports a failure.
+    pub(super) fn answer(&self, Order { uid, desired, objects }: Order) -> Result<String, String> {
         let conversions = Conversions { converter: self, desired: &desired };
         let read = serde_json::Deserializer::from_str(objects.get()).deserialize_seq(conversions);
         drop(objects);
         match read.unwrap_or_else(|_| Err("the request's objects are not a list".into())) {
-            Ok(converted) => {
-                format!(r#"{{"uid":{},"result":{{"status":"Success"}},"convertedObjects":[{converted}]}}"#, json!(uid))
-            }
+            Ok(converted) => Ok(format!(
+                r#"{{"uid":{},"result":{{"status":"Success"}},"convertedObjects":[{converted}]}}"#,
+                json!(uid)
+            )),
             Err(message) => {
                 tracing::error!("{message}");
-                json!({"uid": uid, "result": {"status": "Failure", "message": message}}).to_string()
+                Err(json!({"uid": uid, "result": {"status": "Failure", "message": message}}).to_string())
             }
         }
     }

@@ -66,7 +66,7 @@ pub fn convert<Hub>(versions: Versions<Hub>, request: &Value) -> Result<String>
 where
     Hub: Object + Serialize + CustomResourceExt,
 {
-    Ok(versions.declare()?.answer(read(request)?))
+    Ok(versions.declare()?.answer(read(request)?).unwrap_or_else(|failure| failure))
 }
 
 /// The API server's part, as far as it needs no cluster.

@@ -89,7 +89,7 @@ impl Routes {
         };
         let call = Call::begin(path, route, &self.telemetry.metrics);
         let review = match route.hook {
-            Hook::Admission(at) => self.admit(at, request, call.subject.clone()).await,
+            Hook::Admission(at) => self.admit(at, request, call.subject.clone()).await.map(Answer::Done),
             Hook::Conversion(at) => self.convert(at, request).await,
         };
         call.end(review)
@@ -139,23 +139,26 @@ impl Routes {
         hook.ask(question, change, self.client.clone()).await
     }
 
-    async fn convert(&self, at: usize, request: Request<impl Payload>) -> Result<String, Refusal> {
+    async fn convert(&self, at: usize, request: Request<impl Payload>) -> Result<Answer, Refusal> {
         let (body, share) = self.room.receive(request, LARGEST_CONVERSION).await?;
         let webhooks = self.webhooks.clone();
         let work = async move {
             // The work goes on if the caller hangs up, so it holds the share.
             let _share = share;
-            let response = webhooks.conversions[at].answer(parse(body)?);
-            Ok(review("apiextensions.k8s.io/v1", "ConversionReview", response))
+            let wrap = |response| review("apiextensions.k8s.io/v1", "ConversionReview", response);
+            Ok(match webhooks.conversions[at].answer(parse(body)?) {
+                Ok(response) => Answer::Done(wrap(response)),
+                Err(response) => Answer::Failed(wrap(response)),
+            })
         };
         off_the_workers(work).await
     }
 }
 
 /// Runs the user's code on a thread that it may block, without holding up other calls, reconcilers or probes.
-async fn off_the_workers(
-    work: impl Future<Output = Result<String, Refusal>> + Send + 'static,
-) -> Result<String, Refusal> {
+async fn off_the_workers<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
+) -> Result<T, Refusal> {
     let outcome = env::spawn_isolated(env::on_behalf_of(Sender::Webhook, contain_async(work))).await;
     outcome.map_err(|error| failed(error.to_string()))?.map_err(|panic| failed(format!("it panicked: {panic}")))?
 }
@@ -166,6 +169,13 @@ fn failed(reason: impl Into<String>) -> Refusal {
 
 fn review(api_version: &str, kind: &str, response: impl std::fmt::Display) -> String {
     format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}","response":{response}}}"#)
+}
+
+/// A review, which is sent with the status 200.
+enum Answer {
+    Done(String),
+    /// A conversion reports its failure inside the review. It is counted as a 500, so that alerts see it.
+    Failed(String),
 }
 
 /// What a call is about, once that is known.
@@ -187,15 +197,16 @@ impl<'a> Call<'a> {
         Self { path, route, metrics, began: env::now(), subject: Subject::default(), answer: None }
     }
 
-    fn end(mut self, review: Result<String, Refusal>) -> Response {
-        let response = match review {
-            Ok(review) => respond(StatusCode::OK, JSON, review),
+    fn end(mut self, answer: Result<Answer, Refusal>) -> Response {
+        let (counted, response) = match answer {
+            Ok(Answer::Done(review)) => (StatusCode::OK, respond(StatusCode::OK, JSON, review)),
+            Ok(Answer::Failed(review)) => (StatusCode::INTERNAL_SERVER_ERROR, respond(StatusCode::OK, JSON, review)),
             Err(Refusal { status, reason }) => {
                 self.log(&reason);
-                text(status, reason)
+                (status, text(status, reason))
             }
         };
-        self.answer = Some(response.status());
+        self.answer = Some(counted);
         response
     }
 

@@ -47,6 +47,10 @@ impl Real {
         self.plan.start_all(&mut *self.running.lock().await).await
     }
 
+    pub(in crate::cluster) async fn start_second_api_server(&self, etcd_url: &str) -> Result<kube::Config> {
+        self.plan.start_second_api_server(&mut *self.running.lock().await, etcd_url).await
+    }
+
     /// Does nothing if the cluster has none.
     pub(in crate::cluster) async fn restart_controller_manager(&self) -> Result<()> {
         let mut running = self.running.lock().await;

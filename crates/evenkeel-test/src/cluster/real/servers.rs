@@ -31,6 +31,7 @@ pub(in crate::cluster) struct Settings {
 pub(super) struct Running {
     pub(super) controller_manager: Option<Process>,
     pub(super) api_server: Option<Process>,
+    pub(super) second_api_server: Option<(Process, Port)>,
     pub(super) etcd: Option<Process>,
 }
 
@@ -103,10 +104,23 @@ impl Plan {
     }
 
     pub(super) async fn start_api_server(&self, running: &mut Running) -> Result<()> {
+        self.start_api_server_on(&mut running.api_server, &self.api_port, &self.etcd_url(), &self.api).await
+    }
+
+    /// It has the same certificate and users as the first, and writes to the same log.
+    pub(super) async fn start_second_api_server(&self, running: &mut Running, etcd_url: &str) -> Result<kube::Config> {
+        let (port, mut config, mut process) = (Port::reserve()?, self.config.clone(), None);
+        config.cluster_url = url("https", &port).parse().or_cannot("make the second API server's URL")?;
+        self.start_api_server_on(&mut process, &port, etcd_url, &self.api.at(Upstream::over_tcp(&config, 0)?)).await?;
+        running.second_api_server = process.map(|process| (process, port));
+        Ok(config)
+    }
+
+    async fn start_api_server_on(&self, slot: &mut Option<Process>, port: &Port, etcd: &str, api: &Rest) -> Result<()> {
         let prepare = |command: &mut Command| {
             command.args([
-                format!("--etcd-servers={}", url("http", &self.etcd_port)),
-                format!("--secure-port={}", self.api_port.number),
+                format!("--etcd-servers={etcd}"),
+                format!("--secure-port={}", port.number),
                 format!("--tls-cert-file={}", pki::SERVING_CERTIFICATE),
                 format!("--tls-private-key-file={}", pki::SERVING_KEY),
                 format!("--service-account-signing-key-file={}", pki::SIGNING_KEY),
@@ -133,7 +147,7 @@ impl Plan {
             command.args(&self.options.api_server_args);
         };
         let ready = ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"];
-        self.start(&mut running.api_server, assets::API_SERVER, prepare, &self.api, &ready).await
+        self.start(slot, assets::API_SERVER, prepare, api, &ready).await
     }
 
     pub(super) async fn start_controller_manager(&self, running: &mut Running) -> Result<()> {

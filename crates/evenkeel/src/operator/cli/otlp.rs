@@ -124,7 +124,9 @@ fn provider(operator: String, version: Option<&'static str>) -> Result<SdkTracer
 fn client() -> Result<Client> {
     tls_provider()?;
     let timeout = setting("TIMEOUT").and_then(|(_, milliseconds)| milliseconds.parse().ok());
-    let client = Client::builder().timeout(timeout.map_or(EXPORT_TIMEOUT, |it: u32| Duration::from_millis(it.into())));
+    let timeout = timeout.map_or(EXPORT_TIMEOUT, |it: u32| Duration::from_millis(it.into()));
+    // Zero means no limit.
+    let client = Client::builder().timeout(Some(timeout).filter(|it| !it.is_zero()));
     // A redirect would carry the headers, and the key in them, to another host.
     let client = client.redirect(reqwest::redirect::Policy::none());
     let client = match (uses_tls()?, setting("CERTIFICATE")) {

@@ -35,14 +35,18 @@ pub(super) async fn plan(operator: Operator, options: Options, format: PlanForma
 
 pub(super) async fn check(operator: Operator, options: Options, file: Option<&Path>) -> Result<Finding> {
     let ours = manifests::crds(&CheckedOperator::new(operator, &options)?, &options);
-    let old = match file {
-        Some(path) => crds_in(path).map_err(|error| error.during(format_args!("cannot read {}", path.display())))?,
+    let (old, of_objects) = match file {
+        Some(path) => {
+            (crds_in(path).map_err(|error| error.during(format_args!("cannot read {}", path.display())))?, Vec::new())
+        }
         None => {
             let connection = Connection::open(options.connecting, Telemetry::default()).await?;
-            upgrade::check::installed(&connection, &ours).await?
+            let installed = upgrade::check::installed(&connection, &ours).await?;
+            let of_objects = upgrade::check::compare_objects(&connection, &installed, &ours).await;
+            (installed, of_objects)
         }
     };
-    let mut lines = upgrade::check::compare(&old, &ours);
+    let mut lines = [upgrade::check::compare(&old, &ours), of_objects].concat();
     let finding = if lines.is_empty() { Finding::Nothing } else { Finding::Something };
     let is_new = |name: &&str| old.iter().all(|old| Definition(old).name() != *name);
     lines.push(match lines.len() {
@@ -90,7 +94,7 @@ pub(super) async fn migrate(operator: Operator, mut options: Options) -> Result<
     options.connecting.rate.get_or_insert(MIGRATION_RATE);
     let connection = Connection::open(options.connecting, Telemetry::default()).await?;
     for crd in &ours {
-        upgrade::migrate::migrate(&connection, &operator.name, Definition(crd).name()).await?;
+        upgrade::migrate::migrate(&connection, &operator.name, Definition(crd)).await?;
     }
     Ok(())
 }

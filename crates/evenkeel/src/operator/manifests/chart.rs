@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 /// The flags from which other objects or fields were made, so that they cannot be changed by an argument alone.
 const FIXED_FLAGS: &str = "(health-probe|metrics|webhook)-bind-address|(metrics|webhook)-cert-path|metrics-secure|\
-    webhook-url|leader-elect|leader-election-(id|namespace)|install-(crds|namespace)|namespace-selector|shutdown-grace";
+    webhook-url|leader-elect(-renew-deadline)?|leader-election-(id|namespace)|install-(crds|namespace)|\
+    namespace(-selector)?|shutdown-grace";
 
 /// Sets the variables of the Deployment's template.
 const PREAMBLE: &str = r#"{{- range .Values.extraArgs }}

@@ -1,6 +1,6 @@
 //! `--install-crds`, which never destroys data.
 
-use super::usage::first_users;
+use super::usage::{first_users, obstacle_to_dropping};
 use crate::{
     client::{named::Named, persist::persist},
     cluster::Connection,
@@ -8,8 +8,8 @@ use crate::{
     model::{Error, ErrorKind, Kind, Result, upstream::CustomResourceDefinition},
 };
 use evenkeel_core::crd::{Definition, Hazard, hazards};
-use serde_json::Value;
-use std::{sync::Arc, time::Duration};
+use serde_json::{Value, json};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 pub(super) fn definition(connection: &Arc<Connection>, manager: &str, name: &str) -> Named {
     Named::new(connection, manager, Kind::of::<CustomResourceDefinition>(), name.into())
@@ -49,15 +49,45 @@ pub(in crate::operator) async fn install(connection: &Arc<Connection>, manager: 
 }
 
 async fn update(named: &Named, present: Value, wanted: &Value) -> Result<Value> {
-    let (old, name) = (Definition(&present), Definition(wanted).name());
-    let hazards = hazards(old, Definition(wanted));
-    if let Some(hazard) = hazards.iter().find(|hazard| hazard.forbids_the_install()) {
-        if let Some(missing) = Definition(wanted).served().find(|ours| old.served().all(|served| served != *ours)) {
-            return Err(Error::invalid(format!("cannot add the version {missing} to the CRD {name}: {hazard}")));
+    let (old, new, name) = (Definition(&present), Definition(wanted), Definition(wanted).name());
+    let leave = |why: &dyn Display| {
+        if let Some(missing) = new.served().find(|ours| old.served().all(|served| served != *ours)) {
+            return Err(Error::invalid(format!("cannot add the version {missing} to the CRD {name}: {why}")));
         }
-        tracing::warn!("the CRD {name} is left as it is: {hazard}");
-        return Ok(present);
+        tracing::warn!("the CRD {name} is left as it is: {why}");
+        Ok(present.clone())
+    };
+    let hazards = hazards(old, new);
+    if let Some(hazard) = hazards.iter().find(|hazard| hazard.forbids_the_install()) {
+        return leave(hazard);
     }
+    // No data is at stake, and `migrate` can mend it afterwards. So an operator that may not list goes on.
+    if let Ok(Some(obstacle)) = obstacle_to_dropping(named.scope.transport(), old, new).await {
+        return leave(&obstacle);
+    }
+    let crd = keeping_data(named, old, wanted, hazards).await;
+    match apply(named, &present, &crd).await {
+        // Such as a new default, or a new rule, that does not fit a kept field.
+        Err(error) if error.is(ErrorKind::Invalid) && crd != *wanted => {
+            leave(&format_args!("it is not valid with the parts that are kept: {error}"))
+        }
+        result => result,
+    }
+}
+
+async fn apply(named: &Named, present: &Value, crd: &Value) -> Result<Value> {
+    if !Definition(present).converts() || Definition(crd).converts() {
+        return named.apply_over(present, crd.clone()).await;
+    }
+    // An apply would leave the CA bundle, which has another manager. The versions go in the same step, or a write at an
+    // old one would be stored unconverted.
+    let patch = json!({"spec": {"conversion": null, "versions": crd["spec"]["versions"]}});
+    named.apply_over(&named.patch(present, patch).await?, crd.clone()).await
+}
+
+/// `wanted`, without the changes that would harm stored objects.
+async fn keeping_data(named: &Named, old: Definition<'_>, wanted: &Value, hazards: Vec<Hazard>) -> Value {
+    let name = Definition(wanted).name();
     // Whatever a scan finds, an object may use a field a moment later. So a field is always kept.
     let (destructive, others): (Vec<_>, Vec<_>) = hazards.into_iter().partition(Hazard::destroys_data);
     let mut crd = wanted.clone();
@@ -79,5 +109,5 @@ async fn update(named: &Named, present: Value, wanted: &Value) -> Result<Value> 
             _ => tracing::warn!("the CRD {name} now takes less than it did: {hazard}"),
         }
     }
-    named.apply_over(&present, crd).await
+    crd
 }

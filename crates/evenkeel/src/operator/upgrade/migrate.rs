@@ -13,7 +13,8 @@ use crate::{
     wire::transport::Repeat,
 };
 use evenkeel_core::{
-    crd::{Checkpoint, Definition, MIGRATION_ANNOTATION},
+    crd::{Checkpoint, Definition, MIGRATION_ANNOTATION, Retirement},
+    object::Record,
     write::{PatchBody, Preconditions},
 };
 use serde_json::{Value, json};
@@ -24,31 +25,33 @@ const PROPAGATION: Duration = Duration::from_secs(5);
 const CHECKPOINT_EVERY: usize = 100;
 /// Then the fault is hardly in single objects.
 const MOST_FAILURES: usize = 20;
+/// How often an object that others keep changing is read again.
+const ATTEMPTS: usize = 10;
 
-pub(in crate::operator) async fn migrate(connection: &Arc<Connection>, manager: &str, name: &str) -> Result<()> {
+pub(in crate::operator) async fn migrate(
+    connection: &Arc<Connection>,
+    manager: &str,
+    ours: Definition<'_>,
+) -> Result<()> {
+    let name = ours.name();
     let named = definition(connection, manager, name);
     let Some(present) = named.get().await? else {
         tracing::info!("the CRD {name} is not installed, so it has nothing to migrate");
         return Ok(());
     };
     let crd = Definition(&present);
-    let storage = crd.storage().ok_or_else(|| Error::invalid(format!("the CRD {name} has no storage version")))?;
-    if crd.stored() == [storage] {
-        tracing::info!("every object of {name} is stored as {storage}");
-        return Ok(());
-    }
-    let migration = Migration {
-        named,
-        crd,
-        kind: crd.kind(crd.served().find(|it| *it == storage).or(crd.served().next()).unwrap_or(storage)),
+    let (Some(storage), Some(kind)) = (crd.storage(), crd.plainest_kind()) else {
+        return Err(Error::invalid(format!("the CRD {name} serves no version, so its objects cannot be read")));
     };
+    let (retirement, stores_others) = (Retirement::by_migration(crd, ours), crd.stored() != [storage]);
+    let migration = Migration { named, crd, kind, manager, retirement, stores_others };
     let all = async {
         migration.refuse_to_lose_data().await?;
         migration.rewrite_all().await?;
-        migration.trim(storage).await
+        if stores_others { migration.trim(storage).await } else { Ok(()) }
     };
     all.await.map_err(|error| error.during(format_args!("cannot migrate {name} to {storage}")))?;
-    tracing::info!("every object of {name} is now stored as {storage}, and the CRD says so");
+    tracing::info!("every object of {name} is stored as {storage}, and the CRD says so");
     Ok(())
 }
 
@@ -57,6 +60,17 @@ struct Migration<'a> {
     /// As it was at the start.
     crd: Definition<'a>,
     kind: Kind,
+    manager: &'a str,
+    retirement: Retirement,
+    /// Otherwise only `managedFields` can be out of date.
+    stores_others: bool,
+}
+
+/// An object to rewrite.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Pending {
+    key: Key,
+    names_an_old_version: bool,
 }
 
 impl Migration<'_> {
@@ -71,32 +85,45 @@ impl Migration<'_> {
         }
     }
 
-    async fn rewrite_all(&self) -> Result<()> {
-        let (done, watch) = (Checkpoint::of(self.crd), self.named.watch()?);
-        if done.is_none() {
+    /// In the order of their keys, with the number of the others.
+    async fn pending(&self) -> Result<(Vec<Pending>, usize)> {
+        let (done, mut pending, mut others) = (Checkpoint::of(self.crd), Vec::new(), 0);
+        if self.stores_others && done.is_none() {
             env::sleep(PROPAGATION).await;
         }
-        let mut keys = Vec::new();
-        each_object(self.named.scope.transport(), &self.kind, Shape::MetadataList, |it| Ok(keys.push(it.key.clone())))
-            .await?;
-        keys.sort();
-        let first = done.map_or(0, |done| keys.partition_point(|key| *key <= done));
-        let mut progress = Progress::start(format!("migrating {}", self.crd.name()), first, keys.len());
+        let look = |record: Arc<Record>| {
+            let names_an_old_version = self.retirement.is_named_by(&record.decode_with_managed_fields(&self.kind)?);
+            if names_an_old_version || (self.stores_others && Some(&record.key) > done.as_ref()) {
+                pending.push(Pending { key: record.key.clone(), names_an_old_version });
+            } else {
+                others += 1;
+            }
+            Ok(())
+        };
+        each_object(self.named.scope.transport(), &self.kind, Shape::MetadataList, look).await?;
+        pending.sort();
+        Ok((pending, others))
+    }
+
+    async fn rewrite_all(&self) -> Result<()> {
+        let watch = self.named.watch()?;
+        let (pending, done) = self.pending().await?;
+        let mut progress = Progress::start(format!("migrating {}", self.crd.name()), done, done + pending.len());
         let mut failures = Vec::new();
-        for batch in keys[first..].chunks(CHECKPOINT_EVERY) {
-            for key in batch {
+        for batch in pending.chunks(CHECKPOINT_EVERY) {
+            for object in batch {
                 if failures.len() < MOST_FAILURES {
                     // After a rollback, each rewrite would store the old version, less what only the new one has.
                     match watch.shown() {
                         Some(shown) => self.check_unchanged(&shown.decode(&self.named.kind)?)?,
                         None => self.check_unchanged(&self.named.get().await?.unwrap_or_default())?,
                     }
-                    failures.extend(self.rewrite(key).await.inspect_err(|error| tracing::warn!("{error}")).err());
+                    failures.extend(self.rewrite(object).await.inspect_err(|error| tracing::warn!("{error}")).err());
                     progress.step();
                 }
             }
-            if let Some(last) = batch.last().filter(|_| failures.is_empty()) {
-                self.record(Checkpoint::after(last, self.crd).to_annotation()).await?;
+            if let Some(last) = batch.last().filter(|_| failures.is_empty() && self.stores_others) {
+                self.record(Checkpoint::after(&last.key, self.crd).to_annotation()).await?;
             }
         }
         let count = failures.len();
@@ -105,14 +132,33 @@ impl Migration<'_> {
         })
     }
 
-    /// The server reads, converts and stores the object in one step, so nobody's edit can be undone.
-    async fn rewrite(&self, key: &Key) -> Result<()> {
-        let mut target = Target::new(self.named.scope.clone(), self.kind.clone(), key.clone());
-        target.repeat = Some(Repeat::EvenIfItMayHaveLanded);
-        match target.writer().patch(PatchBody::Merge(json!({}))).await {
+    async fn rewrite(&self, object: &Pending) -> Result<()> {
+        let key = &object.key;
+        match if object.names_an_old_version { self.retire_versions(key).await } else { self.touch(key).await } {
             Err(error) if !error.is(ErrorKind::NotFound) => Err(error),
             _ => Ok(()),
         }
+    }
+
+    /// The server reads, converts and stores the object in one step, so nobody's edit can be undone.
+    async fn touch(&self, key: &Key) -> Result<()> {
+        let mut target = Target::new(self.named.scope.clone(), self.kind.clone(), key.clone());
+        target.repeat = Some(Repeat::EvenIfItMayHaveLanded);
+        target.writer().patch(PatchBody::Merge(json!({}))).await.map(drop)
+    }
+
+    /// It stores the object anew too. The patch holds all the entries, so it is on condition of the version that was read.
+    async fn retire_versions(&self, key: &Key) -> Result<()> {
+        let (connection, repeat) = (&self.named.scope.client.connection, Repeat::EvenIfItMayHaveLanded);
+        let named = Named::with_repeat(connection, self.manager, self.kind.clone(), key.clone(), repeat);
+        for _ in 0..ATTEMPTS {
+            let Some(seen) = named.get().await? else { return Ok(()) };
+            match named.patch(&seen, self.retirement.patch_for(&seen)).await {
+                Err(error) if error.is(ErrorKind::Conflict) => {}
+                result => return result.map(drop),
+            }
+        }
+        Err(Error::new(ErrorKind::Conflict, format!("{} {key} changes too often to be rewritten", self.kind)))
     }
 
     fn check_unchanged(&self, present: &Value) -> Result<()> {

@@ -1,11 +1,11 @@
-//! Which parts of a schema the stored objects use.
+//! Which parts of a CRD the stored objects use.
 
 use crate::{
-    model::{CacheSpec, Freshness, Key, Kind, Result, Shape},
+    model::{CacheSpec, Error, Freshness, Key, Kind, Result, Shape},
     wire::{pages, request::Request, transport::Transport},
 };
 use evenkeel_core::{
-    crd::{Definition, Hazard},
+    crd::{Definition, Hazard, Retirement},
     object::Record,
 };
 use serde_json::Value;
@@ -21,6 +21,10 @@ pub(super) async fn first_users(
 ) -> Result<Vec<Option<Key>>> {
     let mut users = vec![None; hazards.len()];
     for version in hazards.iter().filter_map(Hazard::version_to_read).collect::<BTreeSet<_>>() {
+        if crd.served().all(|served| served != version) {
+            let fault = format!("{version} is not served, so nothing shows which of its fields objects use");
+            return Err(Error::invalid(format!("{fault}; serve it again")));
+        }
         let kind = crd.kind(version);
         let look = |record: Arc<Record>| {
             let object: Value = record.decode(&kind)?;
@@ -34,6 +38,26 @@ pub(super) async fn first_users(
         each_object(transport, &kind, Shape::Whole, look).await?;
     }
     Ok(users)
+}
+
+/// Why `new` should not take the place of `old` yet, if objects name a version that it lacks.
+pub(super) async fn obstacle_to_dropping(
+    transport: &Transport,
+    old: Definition<'_>,
+    new: Definition<'_>,
+) -> Result<Option<String>> {
+    let Some(kind) = old.plainest_kind().filter(|_| old.has_a_version_that_is_not_in(new)) else { return Ok(None) };
+    let (retirement, mut first) = (Retirement::by(new), None);
+    let look = |record: Arc<Record>| {
+        if first.is_none() && retirement.is_named_by(&record.decode_with_managed_fields(&kind)?) {
+            first = Some(record.key.clone());
+        }
+        Ok(())
+    };
+    each_object(transport, &kind, Shape::MetadataList, look).await?;
+    Ok(first.map(|key| {
+        format!("the managedFields of {key} name a version that goes, so every apply to it would fail; run `migrate`")
+    }))
 }
 
 pub(super) async fn each_object(

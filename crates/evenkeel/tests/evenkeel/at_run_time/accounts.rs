@@ -66,4 +66,10 @@ async fn impersonation_needs_its_declaration_and_a_plain_login(stage: Stage) {
     let there = turn.cluster(Remote::config("far", config).as_account("tenant")).await.unwrap();
     fails(there.apply(stage.config_map("d", "1")).await, ErrorKind::Config, "impersonates somebody already");
     assert_eq!(stage.far.proxy.count(Match::any()), mock.hits());
+
+    // As in a kubeconfig with `as-groups: []`, which names nobody.
+    let mut config = stage.far.proxy.config();
+    config.auth_info.impersonate_groups = Some(Vec::new());
+    let there = turn.cluster(Remote::config("plain", config).as_account("tenant")).await.unwrap();
+    fails(there.apply(stage.config_map("d", "1")).await, ErrorKind::Forbidden, "tenant");
 }

@@ -16,6 +16,7 @@ const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
 const KEY: (&str, &str) = ("OTEL_EXPORTER_OTLP_HEADERS", "x-key=open-sesame");
 /// So that only the exit sends anything.
 const NO_TIMER: (&str, &str) = ("OTEL_BSP_SCHEDULE_DELAY", "3600000");
+const NO_TIMEOUT: (&str, &str) = ("OTEL_EXPORTER_OTLP_TIMEOUT", "0");
 const AT_ONCE: (&str, &str) = ("OTEL_BSP_SCHEDULE_DELAY", "10");
 
 fn of(span: &Span, key: &str) -> String {
@@ -77,7 +78,7 @@ async fn a_run_is_the_parent_of_its_requests_and_spans_whatever_the_log_filter_a
 
 #[tokio::test]
 async fn a_span_that_the_log_filter_adds_takes_no_request_from_its_run() {
-    let (collector, _) = one_run(&[("RUST_LOG", "debug")]).await;
+    let (collector, _) = one_run(&[("RUST_LOG", "debug"), NO_TIMEOUT]).await;
     let spans = collector.spans();
     let outline = outline(&spans, first_run(&spans, "good"));
     assert!(outline.contains("(GET configmaps 404!), a detail(PATCH widgets 200), PATCH configmaps 201"), "{outline}");

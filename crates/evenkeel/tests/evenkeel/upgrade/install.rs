@@ -1,8 +1,9 @@
 use super::{program::operator_with, *};
 use crate::log::Log;
+use base64::{Engine, engine::general_purpose::STANDARD};
 use evenkeel::{Options, k8s_openapi::api::rbac::v1::PolicyRule};
 
-async fn start(crd: &Value, options: Options) -> Result<(), Error> {
+pub(super) async fn start(crd: &Value, options: Options) -> Result<(), Error> {
     let operator = operator_with(crd).start(options.install_crds(true)).await?;
     operator.ready().await?;
     operator.stop().await
@@ -81,4 +82,31 @@ async fn a_crd_that_stores_a_version_which_the_operator_lacks_is_left_alone() {
     assert_eq!(rig.installed_crd().await["spec"], newer["spec"]);
     let refusal = start(&versions(&[("v3", true)]), rig.options()).await.unwrap_err().to_string();
     assert!(refusal.contains("the stored version v2 goes; run `migrate`"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_new_default_that_does_not_fit_a_kept_field_leaves_the_crd_as_it_is() {
+    let rig = Rig::shared().await;
+    let size = |cpu: Value| json!({"size": {"type": "object", "properties": {"cpu": cpu}}});
+    let (old, mut new) = (size(json!({"type": "integer"})), size(text()));
+    new["size"]["default"] = json!({"cpu": "1"});
+    rig.install(old.clone()).await;
+    rig.put_vault("v", json!({"size": {"cpu": 1}})).await;
+    rig.install(new).await;
+    assert_eq!(rig.installed_fields().await, old);
+}
+
+#[tokio::test]
+async fn a_conversion_webhook_that_is_no_longer_needed_goes_with_its_bundle() {
+    let rig = Rig::shared().await;
+    let [v1, v2] = [("v1", false), ("v2", true)].map(|(name, storage)| version(name, storage, json!({"a": text()})));
+    let (last, mut both) = (rig.vaults(std::slice::from_ref(&v2)), rig.vaults(&[v1, v2]));
+    let authority = rig.cluster.config().root_cert.unwrap().remove(0);
+    let pem = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", STANDARD.encode(authority));
+    let config = json!({"url": "https://127.0.0.1:1", "caBundle": STANDARD.encode(pem)});
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": config});
+    both["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+    rig.cluster.install_crd(typed(both)).await.unwrap();
+    start(&last, rig.options()).await.unwrap();
+    assert_eq!(rig.installed_crd().await["spec"]["conversion"], json!({"strategy": "None"}));
 }

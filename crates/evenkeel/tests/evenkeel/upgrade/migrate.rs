@@ -3,6 +3,10 @@ use super::{
     *,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
+use evenkeel::kube::{
+    Api,
+    core::{ApiResource, GroupVersionKind},
+};
 use evenkeel_test::Reply;
 use std::{collections::BTreeMap, process::Stdio};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -37,6 +41,10 @@ impl Rig {
             *counts.entry(object["apiVersion"].as_str().unwrap().rsplit('/').next().unwrap().into()).or_default() += 1;
         }
         counts
+    }
+
+    async fn vault(&self, name: &str) -> Arc<DynamicObject> {
+        self.other.get::<DynamicObject>(self.key(name)).kind(&self.vault_kind("v2")).await.unwrap().unwrap()
     }
 
     async fn stored_versions(&self) -> Value {
@@ -79,7 +87,7 @@ async fn a_killed_migration_resumes_and_undoes_no_edit() {
     assert!(second.status == 0 && second.log.contains("100 of 130") && second.log.contains("130 of 130"), "{second:?}");
     assert_eq!(rig.proxy.count(Match::patch("vaults")) - sent.len(), 30);
     assert_eq!((rig.in_etcd().await, rig.stored_versions().await), ([("v2".into(), 129)].into(), json!(["v2"])));
-    assert_eq!(rig.write_vault("v120", Patch::merge(json!({}))).await.unwrap().data["spec"]["note"], "edited");
+    assert_eq!(rig.vault("v120").await.data["spec"]["note"], "edited");
     assert_eq!(rig.installed_crd().await["metadata"]["annotations"]["evenkeel.dev/migration"], Value::Null);
 
     let writes = rig.proxy.count(Match::writes());
@@ -134,4 +142,73 @@ async fn nothing_is_rewritten_into_a_version_that_would_lose_a_field() {
     let refused = rig.migrate(&rig.outdated_vaults(1, json!({"other": text()})).await).await;
     assert!(refused.status == 1 && refused.log.contains("v000 would lose data"), "{refused:?}");
     assert_eq!(rig.proxy.count(Match::writes()), 0);
+}
+
+#[tokio::test]
+async fn objects_that_were_written_in_the_new_version_are_rewritten_from_the_checkpoint_on() {
+    let rig = Rig::shared().await;
+    let crd = rig.outdated_vaults(0, json!({"note": text()})).await;
+    for name in ["a", "b"] {
+        let vault = rig.other.patch::<DynamicObject>(rig.key(name), Patch::apply(json!({"spec": {"note": ""}})));
+        vault.kind(&rig.vault_kind("v2")).await.unwrap();
+    }
+    let metadata = rig.installed_crd().await["metadata"].take();
+    let done = json!({"version": 1, "uid": metadata["uid"], "generation": metadata["generation"],
+        "namespace": rig.namespace, "name": "a"});
+    let mut recorded = crd.clone();
+    recorded["metadata"]["annotations"] = json!({"evenkeel.dev/migration": done.to_string()});
+    rig.cluster.install_crd(typed(recorded)).await.unwrap();
+    assert_eq!(rig.migrate(&crd).await.status, 0);
+    assert_eq!(["a", "b"].map(|name| rig.proxy.count(Match::patch("vaults").name(name))), [0, 1]);
+}
+
+#[tokio::test]
+async fn once_it_has_run_the_old_version_can_go_and_applies_still_work() {
+    let rig = Rig::shared().await;
+    let both = rig.outdated_vaults(1, json!({"note": text()})).await;
+    let last = rig.vaults(&[version("v2", true, json!({"note": text(), "marker": text()}))]);
+    assert_eq!(rig.migrate(&both).await.status, 0);
+    // A client of the old version brings its name back.
+    rig.put_vault("late", json!({"note": "first"})).await;
+    let check = async || call(&last, &["crds", "--check", &rig.kubeconfig_flag()]).await.out;
+    assert!(check().await.contains(&format!("the managedFields of {} name a version", rig.key("late"))));
+    super::install::start(&last, rig.options()).await.unwrap();
+    assert_eq!(rig.installed_crd().await["spec"]["versions"][0]["name"], "v1");
+
+    assert_eq!(rig.migrate(&last).await.status, 0);
+    assert!(!check().await.contains("managedFields"));
+    super::install::start(&last, rig.options()).await.unwrap();
+    let apply = async |name| {
+        let patch = Patch::apply(json!({"spec": {"marker": ""}}));
+        rig.other.patch::<DynamicObject>(rig.key(name), patch).kind(&rig.vault_kind("v2")).await
+    };
+    eventually("the new schema", async || apply("new").await.ok()).await;
+    for name in ["v000", "late"] {
+        // Its manager still owned the note, and so has removed it.
+        assert_eq!(apply(name).await.unwrap().data["spec"], json!({"marker": ""}));
+    }
+}
+
+#[tokio::test]
+async fn it_mends_objects_whose_version_has_gone_already() {
+    let rig = Rig::shared().await;
+    let [v1, v2] = [("v1", false), ("v2", true)].map(|(name, storage)| version(name, storage, json!({"note": text()})));
+    let last = rig.vaults(std::slice::from_ref(&v2));
+    rig.cluster.install_crd(typed(rig.vaults(&[v1, v2]))).await.unwrap();
+    rig.put_vault("v", json!({"note": "first"})).await;
+    rig.cluster.install_crd(typed(last.clone())).await.unwrap();
+    let apply = async || {
+        let params = evenkeel::kube::api::PatchParams::apply("another").dry_run();
+        let resource = ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(&format!("{}.test", rig.namespace), "v2", "Vault"),
+            "vaults",
+        );
+        let body = json!({"apiVersion": resource.api_version, "kind": "Vault", "spec": {"note": "first"}});
+        let api = Api::<DynamicObject>::namespaced_with(rig.other.kube(), &rig.namespace, &resource);
+        api.patch("v", &params, &evenkeel::kube::api::Patch::Apply(body)).await
+    };
+    let refusal = eventually("applies to fail", async || apply().await.err()).await;
+    assert!(refusal.to_string().contains("invalid group/version"), "{refusal}");
+    assert_eq!(rig.migrate(&last).await.status, 0);
+    apply().await.unwrap();
 }

@@ -60,6 +60,8 @@ async fn an_operator_caches_a_version_that_needs_its_own_conversion_also_after_i
             "{error}"
         );
     }
+    let counted = first.metrics().lines().any(|line| line.contains(r#"{code="500",webhook="#) && !line.ends_with(" 0"));
+    assert!(counted, "{}", first.metrics());
 
     first.stop().await.unwrap();
     let second = start().await;

@@ -5,3 +5,4 @@ mod in_flight;
 #[cfg(target_os = "linux")]
 pub mod process;
 mod relay;
+mod two_servers;

@@ -171,6 +171,7 @@ fn a_value_that_could_not_work_is_refused() {
         (json!({"image": {"tag": 1.1}}), "tag"),
         (json!({"replicas": 2}), "replicas"),
         (json!({"extraArgs": ["--metrics-secure"]}), "extraArgs cannot hold --metrics-secure"),
+        (json!({"extraArgs": ["--namespace", "b"]}), "extraArgs cannot hold --namespace"),
         (json!({"extraArgs": ["--webhook-bind-address=:1"]}), "give it to `manifests`"),
     ] {
         for helm in HELMS {

@@ -182,8 +182,8 @@ impl Demand {
     }
 
     #[cfg(feature = "servers")]
-    pub fn cache_by_id(&self, id: CacheId) -> Option<Arc<Cache>> {
-        self.held.lock().watches.values().map(|watched| &watched.cache).find(|cache| cache.id == id).cloned()
+    pub fn watch_of_cache(&self, id: CacheId) -> Option<Watched> {
+        self.held.lock().watches.values().find(|watched| watched.cache.id == id).cloned()
     }
 
     pub fn is_empty(&self) -> bool {

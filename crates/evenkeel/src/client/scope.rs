@@ -106,7 +106,8 @@ impl Scope {
     pub fn emit(&self, act: Act<'_>) {
         if let Some(run) = &self.run {
             let (controller, key) = (&run.mandate.controller, run.key());
-            self.transport().telemetry.emit(Happening::Primary { controller, key, phase: Phase::Acted(act) });
+            let phase = Phase::Acted(act, self.venue.as_ref().map(|venue| &venue.destination));
+            self.transport().telemetry.emit(Happening::Primary { controller, key, phase });
         }
     }
 

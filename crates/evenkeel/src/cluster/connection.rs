@@ -6,14 +6,18 @@ use super::{
 };
 use crate::{
     env::{self, Background, Telemetry},
-    model::{CacheId, CacheSpec, ClusterId, Error, Key, Kind, Result, backoff::FOREVER},
+    model::{CacheId, CacheSpec, ClusterId, ClusterName, Destination, Error, Key, Kind, Result, backoff::FOREVER},
     wire::{
         config::ConfigSource,
         line::{Line, Login},
         transport::{DEFAULT_TIMEOUT, Transport},
     },
 };
-use evenkeel_core::{model::pacer::Rate, object::hot::HotSet, write::WriteOrder};
+use evenkeel_core::{
+    model::{destination::Reference, pacer::Rate},
+    object::hot::HotSet,
+    write::WriteOrder,
+};
 use parking_lot::Mutex;
 use std::{
     sync::{Arc, Once},
@@ -53,6 +57,8 @@ impl Default for Connecting {
 /// One identity in one cluster.
 pub(crate) struct Connection {
     pub id: ClusterId,
+    /// `None` for the program's own cluster.
+    name: Option<ClusterName>,
     /// The ServiceAccount that it impersonates. No other identity reads its caches.
     pub account: Option<Key>,
     pub transport: Arc<Transport>,
@@ -81,6 +87,7 @@ impl Connection {
         let (schemas, writes, registry) = Default::default();
         Ok(Arc::new(Self {
             id: ClusterId(env::next_id()),
+            name: None,
             account: None,
             transport: Transport::new(line, settings.request_timeout, Arc::new(telemetry)),
             sync_timeout: settings.sync_timeout.min(FOREVER),
@@ -95,11 +102,11 @@ impl Connection {
     }
 
     /// Another cluster, with the same settings, thread and hot set.
-    pub(super) fn to_another_cluster(&self, login: Login) -> Arc<Self> {
+    pub(super) fn to_another_cluster(&self, name: &ClusterName, login: Login) -> Arc<Self> {
         let Transport { line, timeout, telemetry, .. } = &*self.transport;
         let transport = Transport::new(Line::remote(login, telemetry).dry(line.is_dry), *timeout, telemetry.clone());
         let (id, (schemas, writes, registry)) = (ClusterId(env::next_id()), Default::default());
-        Arc::new(Self { id, schemas, writes, registry, ..self.through(transport, None) })
+        Arc::new(Self { id, name: Some(name.clone()), schemas, writes, registry, ..self.through(transport, None) })
     }
 
     /// The same cluster. What either identity writes, the caches of both hear of.
@@ -114,6 +121,7 @@ impl Connection {
     fn through(&self, transport: Arc<Transport>, account: Option<Key>) -> Self {
         Self {
             id: self.id,
+            name: self.name.clone(),
             account,
             transport,
             sync_timeout: self.sync_timeout,
@@ -125,6 +133,11 @@ impl Connection {
             writes: self.writes.clone(),
             registry: self.registry.clone(),
         }
+    }
+
+    #[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the debug page asks"))]
+    pub fn destination(&self) -> Destination {
+        Destination { cluster: self.name.clone(), account: self.account.as_ref().map(Reference::to) }
     }
 
     pub fn telemetry(&self) -> &Telemetry {

@@ -151,7 +151,7 @@ impl RemoteLink {
                 Aftermath { retry: Some(Retry::Soon), ..Aftermath::default() }
             }
             None => {
-                let connection = self.home.to_another_cluster(login);
+                let connection = self.home.to_another_cluster(&self.name, login);
                 let retired = state.present.replace(Current { connection, config, digest }).map(|it| it.connection);
                 state.reach = Reach::default();
                 Aftermath { news: retired.is_some().then_some("has a new server"), retired, retry: None }
@@ -178,7 +178,7 @@ impl RemoteLink {
                 Some(Shift::CameUp) => ("is up", Some(Retry::Soon), None),
                 Some(Shift::CameUpUnproven) => ("is up", Some(Retry::WithAList), None),
                 Some(Shift::Rebuilt) => {
-                    let new = self.home.to_another_cluster(present.connection.transport.line.login());
+                    let new = self.home.to_another_cluster(&self.name, present.connection.transport.line.login());
                     ("has been rebuilt", None, Some(std::mem::replace(&mut present.connection, new)))
                 }
             };

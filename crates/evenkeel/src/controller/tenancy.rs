@@ -9,6 +9,9 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 
 pub(crate) struct Tenancy {
+    /// This replica's name on the Lease.
+    #[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the debug page asks"))]
+    pub identity: String,
     pub fences: Arc<Fences>,
     /// Raised when a controller has left a bucket.
     pub vacated: Signal,
@@ -24,8 +27,8 @@ struct State {
 }
 
 impl Tenancy {
-    pub fn new(fences: Arc<Fences>) -> Self {
-        Self { fences, vacated: Signal::default(), state: Mutex::default() }
+    pub fn new(identity: String, fences: Arc<Fences>) -> Self {
+        Self { identity, fences, vacated: Signal::default(), state: Mutex::default() }
     }
 
     /// `serve` takes the buckets to serve, and gives those that the controller occupies. Both are of one moment, so no

@@ -1,6 +1,6 @@
 //! What the logs and the debug page are told. It is all borrowed, so it costs little when nobody wants it.
 
-use crate::model::{CacheSpec, Error, Key, Kind};
+use crate::model::{CacheSpec, Destination, Error, Key, Kind};
 use evenkeel_core::{
     election,
     journal::Report,
@@ -86,7 +86,8 @@ pub(crate) enum Happening<'a> {
 #[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the debug page reads all of it"))]
 pub(crate) enum Phase<'a> {
     Started(&'a Started),
-    Acted(Act<'a>),
+    /// With the place of the call, unless that is the controller's own cluster and identity.
+    Acted(Act<'a>, Option<&'a Destination>),
     /// `code` is the run, or the part of it that failed.
     Failed {
         code: &'a str,

@@ -74,18 +74,24 @@ fn of_sharding(lease: &Key, notice: &sharding::Notice) {
     }
 }
 
+fn of_act(act: &Act<'_>, place: impl tracing::Value) {
+    match act {
+        Act::Got { kind, key, found, .. } => trace!(found, place, "read {kind} {key}"),
+        Act::Listed { kind, query, found } => trace!(found, place, "listed {kind} {query}"),
+        Act::Sent { action, error: None, .. } => debug!(place, "sent: {action}"),
+        Act::Sent { error: Some(error), .. } => debug!(place, "{error}"),
+        Act::Changed { .. } => {}
+        Act::Skipped { kind, key, status } => {
+            debug!(status, place, "skipped an apply of {kind} {key}, which would change nothing");
+        }
+    }
+}
+
 /// What comes from within a run has the controller and the object in its span.
 fn of_primary(controller: &str, object: &Key, phase: &Phase<'_>) {
     match phase {
         Phase::Started(run) => debug!(controller, %object, cause = %run.cause, "a run starts after {:?}", run.waited),
-        Phase::Acted(Act::Got { kind, key, found, .. }) => trace!(found, "read {kind} {key}"),
-        Phase::Acted(Act::Listed { kind, query, found }) => trace!(found, "listed {kind} {query}"),
-        Phase::Acted(Act::Sent { action, error: None, .. }) => debug!("sent: {action}"),
-        Phase::Acted(Act::Sent { error: Some(error), .. }) => debug!("{error}"),
-        Phase::Acted(Act::Changed { .. }) => {}
-        Phase::Acted(Act::Skipped { kind, key, status }) => {
-            debug!(status, "skipped an apply of {kind} {key}, which would change nothing");
-        }
+        Phase::Acted(act, place) => of_act(act, place.map(tracing::field::display)),
         Phase::Failed { code, message } => error!("{code} failed: {message}"),
         Phase::Ended { ending, took, report, .. } => {
             debug!(controller, %object, ?ending, writes = ?report.sent, skipped = report.skipped, "the run ended after {took:?}");

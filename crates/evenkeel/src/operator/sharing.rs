@@ -56,7 +56,7 @@ impl Sharing {
         term.has_verdict.cancel();
         Self {
             member: Mutex::new(Member::new(who, patience, fences.clone(), env::random(), env::now())),
-            tenancy: Arc::new(Tenancy::new(fences)),
+            tenancy: Arc::new(Tenancy::new(lease.identity.clone(), fences)),
             leader: watch::Sender::default(),
             patience: timings.lease,
             told: Signal::default(),

@@ -10,6 +10,7 @@ const ROW: usize = 58;
 const NODE: usize = 46;
 const INDENT: usize = 84;
 const LONGEST_LABEL: usize = 36;
+const LONGEST_HEADING: usize = 44;
 
 pub(super) fn render(view: &ObjectView) -> Html {
     let branches = view.waits_on.iter().zip(1..).map(|(wait, row)| {
@@ -19,6 +20,7 @@ pub(super) fn render(view: &ObjectView) -> Html {
             Relation::Listed => ("read", "lists", ""),
             Relation::Owned => ("owned", "owns", ""),
         };
+        let place = wait.place.as_ref().map(|place| format!(" {place}")).unwrap_or_default();
         let middle = row * ROW + NODE / 2;
         html!(
             r#"<path class="edge" d="M18 {}V{}q0 10 10 10H{}"/><text class="verb" x="32" y="{}">{}</text>{}"#,
@@ -27,7 +29,7 @@ pub(super) fn render(view: &ObjectView) -> Html {
             INDENT,
             middle - 6,
             edge,
-            node(class, (INDENT, row * ROW), &format!("{}{remark}", wait.kind), &wait.subject)
+            node(class, (INDENT, row * ROW), &format!("{}{remark}{place}", wait.kind), &wait.subject)
         )
     });
     html!(
@@ -43,16 +45,19 @@ fn node(class: &str, (x, y): (usize, usize), kind: &str, name: &str) -> Html {
     // Names differ most at their ends.
     let excess = name.chars().count().saturating_sub(LONGEST_LABEL);
     let label: String = (excess > 0).then_some('…').into_iter().chain(name.chars().skip(excess)).collect();
+    let is_long = kind.chars().count() > LONGEST_HEADING;
+    let heading: String = kind.chars().take(LONGEST_HEADING).chain(is_long.then_some('…')).collect();
     html!(
-        r#"<g class="node {}" transform="translate({} {})"><title>{}</title><rect width="{}" height="{}" rx="8"/>
+        r#"<g class="node {}" transform="translate({} {})"><title>{}: {}</title><rect width="{}" height="{}" rx="8"/>
 <text class="kind" x="12" y="18">{}</text><text x="12" y="36">{}</text></g>"#,
         class,
         x,
         y,
+        kind,
         name,
         WIDTH - x,
         NODE,
-        kind,
+        heading,
         label
     )
 }

@@ -3,7 +3,7 @@
 use super::runs::{PastAct, PastRun, Runs};
 use crate::{
     env::{self, Act, Happening, Observer, Phase},
-    model::{HashMap, Key, error::clip},
+    model::{Destination, HashMap, Key, error::clip},
 };
 use evenkeel_core::{
     object::difference::Difference,
@@ -33,25 +33,27 @@ impl History {
         change(self.0.lock().entry(controller.into()).or_default())
     }
 
-    fn acted(&self, controller: &str, key: &Key, act: &Act<'_>) {
+    fn acted(&self, controller: &str, key: &Key, act: &Act<'_>, place: Option<&Destination>) {
+        let place = place.map(|place| format!(" {place}")).unwrap_or_default();
         let act = match *act {
             Act::Got { kind, key, found, subscribed } => {
-                PastAct::Get { object: format!("{kind} {key}"), found, unsubscribed: !subscribed }
+                PastAct::Get { object: format!("{kind} {key}{place}"), found, unsubscribed: !subscribed }
             }
-            Act::Listed { kind, query, found } => PastAct::List { query: format!("{kind} {query}"), found },
+            Act::Listed { kind, query, found } => PastAct::List { query: format!("{kind} {query}{place}"), found },
             Act::Sent { action, created, error } => PastAct::Write {
-                action: action.into(),
+                action: format!("{action}{place}"),
                 created,
                 fields: Vec::new(),
                 error: error.map(ToString::to_string),
             },
             Act::Skipped { kind, key, status } => {
-                PastAct::Skip { object: format!("{}{kind} {key}", if status { "the status of " } else { "" }) }
+                PastAct::Skip { object: format!("{}{kind} {key}{place}", if status { "the status of " } else { "" }) }
             }
             Act::Changed { action, kind, before, after } => {
                 if self.change(controller, |it| it.running.get(key).is_some_and(|run| run.acts_omitted == 0)) {
-                    let fields = Difference::between(kind, before, after).fields();
-                    self.change(controller, |it| it.running.get_mut(key).map(|run| complete(run, action, fields)));
+                    let (fields, action) =
+                        (Difference::between(kind, before, after).fields(), format!("{action}{place}"));
+                    self.change(controller, |it| it.running.get_mut(key).map(|run| complete(run, &action, fields)));
                 }
                 return;
             }
@@ -75,7 +77,7 @@ impl Observer for History {
                 let run = begin(started);
                 self.change(controller, |it| it.running.insert((*key).clone(), run));
             }
-            Phase::Acted(act) => self.acted(controller, key, act),
+            Phase::Acted(act, place) => self.acted(controller, key, act, *place),
             Phase::Ended { ending, took, error, .. } => self.change(controller, |it| {
                 if let Some(run) = it.running.remove(key) {
                     let error = error.map(|error| clip(error.into(), LONGEST_ERROR));

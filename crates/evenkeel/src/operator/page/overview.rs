@@ -146,8 +146,10 @@ fn clusters(views: &[ClusterView]) -> Html {
 }
 
 fn replicas(views: &[ReplicaView]) -> Html {
-    let row =
-        |view: &ReplicaView| html!(r#"<tr><td><code>{}</code><td class="number">{}"#, view.name, count(view.buckets));
+    let row = |view: &ReplicaView| {
+        let own = Html::all(view.is_this_process.then(|| badge("plain", "this process")));
+        html!(r#"<tr><td><code>{}</code> {}<td class="number">{}"#, view.name, own, count(view.buckets))
+    };
     html!(
         r#"<div class="title"><h1 id="replicas">Replicas</h1></div><section><table><thead><tr><th>Replica
 <th class="number">Buckets</thead>{}</table></section>"#,

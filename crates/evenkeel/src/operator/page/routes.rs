@@ -97,7 +97,13 @@ impl Page {
             last_contact_seconds: status.last_contact().map(|silence| silence.as_secs_f64()),
             error: status.error().map(ToString::to_string),
         });
-        let replicas = self.process.tenancy.iter().flat_map(|tenancy| tenancy.replicas());
+        let replicas = self.process.tenancy.iter().flat_map(|tenancy| {
+            tenancy.replicas().into_iter().map(|(name, buckets)| ReplicaView {
+                is_this_process: name == tenancy.identity,
+                name,
+                buckets: buckets.len(),
+            })
+        });
         Overview {
             operator: self.process.name.clone(),
             election: self.holder.is_some(),
@@ -105,7 +111,7 @@ impl Page {
             leader: self.holder.as_ref().map(|holder| holder.borrow().clone()).filter(|holder| !holder.is_empty()),
             controllers,
             caches: caches.collect(),
-            replicas: replicas.map(|(name, buckets)| ReplicaView { name, buckets: buckets.len() }).collect(),
+            replicas: replicas.collect(),
             clusters: self.process.open_links().into_iter().map(|(name, link)| views::cluster(name, &link)).collect(),
         }
     }

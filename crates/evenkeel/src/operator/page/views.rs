@@ -13,7 +13,7 @@ use crate::{
     env,
     model::{HashSet, Key, Kind},
 };
-use evenkeel_core::{journal::Subject, reach::Condition};
+use evenkeel_core::{journal::Subject, reach::Condition, write::Marks};
 use serde::Serialize;
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
@@ -36,9 +36,11 @@ pub(super) struct Overview {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct ReplicaView {
     pub name: String,
     pub buckets: usize,
+    pub is_this_process: bool,
 }
 
 #[derive(Serialize)]
@@ -115,6 +117,9 @@ pub(super) struct Timer {
 pub(super) struct Wait {
     pub relation: Relation,
     pub kind: String,
+    /// Another cluster or identity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
     pub subject: String,
 }
 
@@ -169,10 +174,23 @@ pub(super) async fn object(inspector: &Inspector, history: &History, key: Key) -
     let (total_runs, runs) = history.of(runner.name(), |runs| runs.of(&key));
     let declared = runner.client.0.present();
     let waits = state.waits_on.iter().filter(|interest| !interest.is_in_a_state()).filter_map(|interest| {
-        let id = interest.cache;
-        let cache = &declared.cache_by_id(id).cloned().or_else(|| runner.demand().cache_by_id(id))?;
-        let relation = relation(&runner.controller.kind, &key, cache, &interest.subject)?;
-        Some(Wait { relation, kind: cache.kind().to_string(), subject: interest.to_string() })
+        let (cache, place) = &match declared.cache_by_id(interest.cache) {
+            Some(cache) => (cache.clone(), None),
+            None => {
+                let watched = runner.demand().watch_of_cache(interest.cache)?;
+                let place = watched.client.connection.destination();
+                (watched.cache, (place != declared.connection.destination()).then(|| place.to_string()))
+            }
+        };
+        let is_the_primary = place.is_none()
+            && cache.kind().same_endpoint(&runner.controller.kind)
+            && interest.subject == Subject::Key(key.clone());
+        (!is_the_primary).then(|| Wait {
+            relation: relation(&runner.controller.kind, &key, cache, &interest.subject),
+            kind: cache.kind().to_string(),
+            place: place.clone(),
+            subject: interest.to_string(),
+        })
     });
     let mut waits_on: Vec<Wait> = waits.collect();
     waits_on.sort_unstable();
@@ -200,15 +218,13 @@ pub(super) async fn object(inspector: &Inspector, history: &History, key: Key) -
     })
 }
 
-/// `None` for the primary itself.
-fn relation(kind: &Kind, primary: &Key, cache: &Cache, subject: &Subject) -> Option<Relation> {
-    let Subject::Key(key) = subject else { return Some(Relation::Listed) };
-    if key == primary && cache.kind().same_endpoint(kind) {
-        return None;
-    }
-    let Some(shown) = cache.shown(key) else { return Some(Relation::Absent) };
-    let owned = shown.controller().is_some_and(|owner| owner.is_a(kind) && owner.name == primary.name());
-    Some(if owned { Relation::Owned } else { Relation::Read })
+fn relation(kind: &Kind, primary: &Key, cache: &Cache, subject: &Subject) -> Relation {
+    let Subject::Key(key) = subject else { return Relation::Listed };
+    let Some(shown) = cache.shown(key) else { return Relation::Absent };
+    let by_reference = shown.controller().is_some_and(|owner| owner.is_a(kind) && owner.name == primary.name());
+    let mark = Marks::on(&shown, cache.kind(), "").ok().and_then(|marks| marks.owner);
+    let by_label = mark.is_some_and(|owner| owner.is_of(kind) && owner.key() == *primary);
+    if by_reference || by_label { Relation::Owned } else { Relation::Read }
 }
 
 fn rows<O: Ord>(mut all: Vec<&Summary>, most: usize, order: impl Fn(&Summary) -> O) -> Rows {

@@ -4,7 +4,7 @@ use crate::{
     controller::puppet::*,
     http::{exchange, get, loopback},
 };
-use evenkeel::Options;
+use evenkeel::{Options, Remote};
 use std::net::SocketAddr;
 use tokio::{net::TcpStream, process::Command};
 
@@ -78,6 +78,27 @@ async fn a_run_shows_what_woke_it_who_did_that_what_it_read_and_wrote_and_how_it
         assert!(!body.contains(PASSWORD) && !body.contains("aHVudGVy"), "{body}");
         assert!(path.starts_with("/api") || (!body.contains("<script") && body.contains("&lt;script")), "{body}");
     }
+}
+
+#[tokio::test]
+async fn what_is_in_another_cluster_is_shown_with_that_cluster() {
+    let rig = Rig::shared().await;
+    rig.other_makes(&["a"]).await;
+    let (controller, puppet) = Puppet::new("puppet");
+    let operator = Operator::new("test").controller(controller.owns::<ConfigMap>().owns_remotely());
+    let operator = operator.start(rig.options().debug_address(loopback())).await.unwrap();
+    let (mut puppet, address) = (puppet.within(&operator), operator.debug_address().unwrap());
+    let (run, elsewhere) = (puppet.next("a").await, Rig::shared().await);
+    let far = Remote::config("far", rig.cluster.config()).namespaces([&elsewhere.namespace]);
+    run.cluster(far).await.unwrap().own(elsewhere.config_map("copy", "1")).await.unwrap();
+    run.done();
+
+    let path = format!("/api/object?controller=puppet&object={}", rig.key("a"));
+    let view = eventually("the run", async || Some(api(address, &path).await).filter(|it| it["totalRuns"] == 1)).await;
+    let (key, place) = (elsewhere.key("copy").to_string(), "in the cluster far");
+    assert_eq!(view["waitsOn"], json!([{"relation": "owned", "kind": "ConfigMap", "place": place, "subject": key}]));
+    let action = format!("apply ConfigMap {key} {place}");
+    assert!(view["runs"][0]["acts"].as_array().unwrap().iter().any(|act| act["action"] == action), "{view}");
 }
 
 #[tokio::test]

@@ -243,6 +243,9 @@ async fn the_page_says_which_replica_has_an_object() {
     };
     let (own, others) = (object(&looking).await, object(&other).await);
     assert!(own["replica"] != others["replica"] && others["state"] == "not served by this replica", "{others}");
+    let replicas: Value = serde_json::from_str(&page("/api/overview".into()).await).unwrap();
+    let is_marked = |it: &Value| it["isThisProcess"] == (it["name"] == own["replica"]);
+    assert!(replicas["replicas"].as_array().unwrap().iter().all(is_marked), "{replicas}");
     let overview = page("/".into()).await;
     assert!([own, others].iter().all(|it| overview.contains(it["replica"].as_str().unwrap())), "{overview}");
 }

@@ -50,15 +50,12 @@ async fn a_lagging_server_takes_no_cache_backwards(servers: &Servers) {
     let lists = proxy.delay_request(full_lists());
     proxy.end_watches(Match::watch(MAPS));
     lists.wait_hits(1).await;
+    let connections = balancer.accepted();
     balancer.switch_to(second);
     drop((held, expired, lists));
+    eventually("the second server to be asked", async || (balancer.accepted() > connections).then_some(())).await;
     let late_comer = connect(second).await;
     assert_eq!(rig.value_in(&late_comer, "deleted").await.as_deref(), Some("1"), "the second server should lag");
-    eventually("the second server to be asked", async || {
-        let lists = proxy.requests(full_lists());
-        lists.iter().skip(1).any(|list| matches!(list.status(), Some(200 | 504))).then_some(())
-    })
-    .await;
     assert_eq!(rig.value_in(&client, "ours").await.as_deref(), Some("2"));
 
     etcd_of_second.pause(false);
@@ -98,7 +95,8 @@ async fn replicas_see_their_writes_wherever_their_requests_go(servers: &Servers)
         Operator::new("test").controller(controller).start(options).await.unwrap()
     };
     let mut replicas = vec![start().await, start().await];
-    let observer = Client::builder("observer").config(first.clone()).connect().await.unwrap();
+    let observer =
+        Client::builder("observer").config(first.clone()).cache(rig.watch_of::<ConfigMap>()).connect().await.unwrap();
     for round in 1..=ROUNDS {
         for name in NAMES {
             rig.other.patch::<Widget>(rig.key(name), Patch::apply(json!({"spec": {"size": round}}))).await.unwrap();

@@ -85,6 +85,7 @@ pub use {
         write::{Deleted, Eviction, Propagation},
     },
     model::{
+        amount::milli_value,
         call::Call,
         error::{Error, ErrorKind, FieldFault},
         key::Key,

@@ -74,10 +74,22 @@ impl<'a> Definition<'a> {
     }
 
     /// Without a conversion, a write moves an object into the storage version as it is, less what that one lacks.
-    pub fn losses_of_storing(self, new: Self) -> Vec<Hazard> {
+    fn hazards_of_storing(self, new: Self) -> Vec<Hazard> {
         let Some(storage) = new.storage().filter(|_| !new.converts()) else { return Vec::new() };
         let others = self.stored().into_iter().filter(|stored| *stored != storage);
-        others.flat_map(|stored| self.compare(stored, new, storage)).filter(|hazard| hazard.loss.is_some()).collect()
+        others.flat_map(|stored| self.compare(stored, new, storage)).collect()
+    }
+
+    pub fn losses_of_storing(self) -> Vec<Hazard> {
+        self.hazards_of_storing(self).into_iter().filter(|hazard| hazard.loss.is_some()).collect()
+    }
+
+    /// Any write at a served version, even of a label, drops what that version lacks. These are the new such versions.
+    fn losses_of_serving(self, new: Self) -> Vec<Hazard> {
+        let Some(storage) = self.storage().filter(|_| !new.converts()) else { return Vec::new() };
+        let is_new = |name: &&str| self.converts() || self.served().all(|old| old != *name);
+        let versions = new.served().filter(is_new).filter(|name| *name != storage && Some(*name) != new.storage());
+        versions.flat_map(|name| self.compare(storage, new, name)).filter(Hazard::destroys_data).collect()
     }
 }
 
@@ -101,6 +113,12 @@ pub fn hazards(old: Definition<'_>, new: Definition<'_>) -> Vec<Hazard> {
         } else if before["served"] == true && after.is_none_or(|after| after["served"] != true) {
             hazards.push(Hazard::of_the_whole(format!("{name} is no longer served, which breaks its clients"), None));
         }
+        let features = after.map(|after| lost_features(before, after)).unwrap_or_default();
+        hazards.extend(
+            features
+                .iter()
+                .map(|it| Hazard::of_the_whole(format!("{name}: {it} goes, which breaks its clients"), None)),
+        );
         hazards.extend(old.compare(name, new, name));
     }
     if old.converts()
@@ -111,16 +129,34 @@ pub fn hazards(old: Definition<'_>, new: Definition<'_>) -> Vec<Hazard> {
         hazards.push(Hazard::of_the_whole(change.into(), Some(Loss::StoredVersion)));
     }
     // What the old CRD would have lost too is no news.
-    let known = old.losses_of_storing(old);
-    hazards.extend(old.losses_of_storing(new).into_iter().filter(|hazard| !known.contains(hazard)));
+    let known = old.hazards_of_storing(old);
+    hazards.extend(old.hazards_of_storing(new).into_iter().filter(|hazard| !known.contains(hazard)));
+    hazards.extend(old.losses_of_serving(new));
     hazards
+}
+
+/// What one version offers beside its schema, and no longer would.
+fn lost_features(before: &Value, after: &Value) -> Vec<String> {
+    let features = |version: &Value| -> Vec<String> {
+        let subresources = ["status", "scale"].into_iter().filter(|name| version["subresources"][name].is_object());
+        let fields = version["selectableFields"].as_array().into_iter().flatten();
+        let fields = fields.map(|field| format!("the selectable field {}", field["jsonPath"]));
+        subresources.map(|name| format!("the {name} subresource")).chain(fields).collect()
+    };
+    let kept = features(after);
+    features(before).into_iter().filter(|feature| !kept.contains(feature)).collect()
 }
 
 /// What would go wrong with the conversion webhook, if a person applied `new` with kubectl or Helm.
 pub fn obstacle_to_applying(old: Definition<'_>, new: Definition<'_>) -> Option<String> {
     let [before, after] = [old, new].map(|it| &it.0["spec"]["conversion"]["webhook"]["clientConfig"]);
     if !old.converts() {
-        return None;
+        let storage = old.storage().filter(|storage| new.converts() && Some(*storage) != new.storage())?;
+        return Some(format!(
+            "every write would fail until the new conversion webhook is running; go on storing {} in this release, and \
+             change that in the next",
+            storage.escape_debug()
+        ));
     }
     if !new.converts() {
         // It has another field manager, so an apply leaves it, and the server refuses what remains.

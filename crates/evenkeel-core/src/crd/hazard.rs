@@ -64,7 +64,7 @@ impl fmt::Display for Hazard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.versions {
             Some((old, new)) if old == new => write!(f, "{old}: ")?,
-            Some((old, new)) => write!(f, "{old}, once stored as {new}: ")?,
+            Some((old, new)) => write!(f, "{old}, once written as {new}: ")?,
             None => return f.write_str(&self.change),
         }
         for (at, step) in self.path.iter().enumerate() {

@@ -43,3 +43,23 @@ impl Checkpoint {
         serde_json::to_string(self).unwrap_or_default().into()
     }
 }
+
+/// The path of a value that an object no longer has after a conversion there and back. One that is respelt is not lost.
+pub fn first_lost_field(before: &Value, after: &Value) -> Option<String> {
+    let mut members = before.as_object()?.iter().filter(|(name, _)| *name != "metadata");
+    members.find_map(|(name, value)| Some(format!("{}{}", name.escape_debug(), lost_within(value, &after[name])?)))
+}
+
+fn lost_within(before: &Value, after: &Value) -> Option<String> {
+    match before {
+        Value::Object(members) => members
+            .iter()
+            .find_map(|(name, value)| Some(format!(".{}{}", name.escape_debug(), lost_within(value, &after[name])?))),
+        Value::Array(items) => {
+            items.iter().enumerate().find_map(|(at, item)| Some(format!("[{at}]{}", lost_within(item, &after[at])?)))
+        }
+        // Types often leave out their zero values.
+        _ if before.is_null() || before == "" || before == 0 || before == false => None,
+        _ => after.is_null().then(String::new),
+    }
+}

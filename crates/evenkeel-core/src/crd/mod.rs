@@ -12,6 +12,6 @@ mod tests;
 pub use {
     definition::{Definition, hazards, obstacle_to_applying},
     hazard::Hazard,
-    migration::{Checkpoint, MIGRATION_ANNOTATION},
+    migration::{Checkpoint, MIGRATION_ANNOTATION, first_lost_field},
     retirement::Retirement,
 };

@@ -102,9 +102,10 @@ impl Walk {
                     |schema: &Value| Some((schema[name].as_f64()? * sign, is_of_a_number && schema[exclusive] == true));
                 let implied = (sign > 0.0 && !is_of_a_number).then_some((0.0, false));
                 if bound(new) > bound(old).or(implied) {
-                    let earlier = if old[name].is_null() { "none".into() } else { old[name].to_string() };
+                    let earlier = old[name].as_f64().map_or("none".into(), |bound| bound.to_string());
+                    let later = new[name].as_f64().unwrap_or_default();
                     let but = if is_of_a_number && new[exclusive] == true { ", exclusive," } else { "" };
-                    self.note(format!("has the {name} {}{but} in place of {earlier}", new[name]), None);
+                    self.note(format!("has the {name} {later}{but} in place of {earlier}"), None);
                 }
             }
         }
@@ -115,9 +116,10 @@ impl Walk {
             let is_harmless = match name {
                 "format" => is_wider_format(&old[name], &new[name]),
                 // That is how a schema spells an integer or a string.
-                "anyOf" => {
-                    new["x-kubernetes-int-or-string"] == true && new[name].as_array().is_some_and(|it| it.len() == 2)
+                "anyOf" if new["x-kubernetes-int-or-string"] == true => {
+                    new[name].as_array().is_some_and(|it| it.len() == 2)
                 }
+                "anyOf" | "oneOf" => has_only_gained_variants(&old[name], &new[name]),
                 _ => false,
             };
             if !is_harmless {
@@ -183,14 +185,13 @@ impl Walk {
             }
         }
         let was_required = |name: &Value| old["required"].as_array().is_some_and(|names| names.contains(name));
-        for name in
-            new["required"].as_array().into_iter().flatten().filter(|it| !was_required(it)).filter_map(Value::as_str)
-        {
+        for name in new["required"].as_array().into_iter().flatten() {
+            let Some(field) = name.as_str() else { continue };
             // The server fills in a default before it validates.
             let has_default =
-                |members: &Map<_, _>| members.get(name).is_some_and(|it: &Value| it.get("default").is_some());
-            if !has_default(after) {
-                self.within(Step::Field(name.into()), |walk| walk.note("is now required, and has no default", None));
+                |members: &Map<_, _>| members.get(field).is_some_and(|it: &Value| it.get("default").is_some());
+            if !has_default(after) && (!was_required(name) || has_default(before)) {
+                self.within(Step::Field(field.into()), |walk| walk.note("is now required, and has no default", None));
             }
         }
     }
@@ -212,6 +213,10 @@ fn type_of(schema: &Value) -> &str {
 fn takes_all_of(new: &str, old: &str) -> bool {
     new == old
         || matches!((new, old), ("anything", _) | ("number", "integer") | ("integer or string", "integer" | "string"))
+}
+
+fn has_only_gained_variants(old: &Value, new: &Value) -> bool {
+    old.as_array().zip(new.as_array()).is_some_and(|(old, new)| old.iter().all(|variant| new.contains(variant)))
 }
 
 /// Whether every number of the old format is one of the new.

@@ -37,7 +37,7 @@ fn narrowings() -> Vec<(Value, Value, &'static str)> {
         (text(json!({"nullable": true})), text(none()), "can no longer be null"),
         (text(json!({"enum": ["a", "b"]})), text(json!({"enum": ["a"]})), r#"no longer takes ["b"]"#),
         (text(none()), text(json!({"enum": ["a"]})), "is now limited"),
-        (int(json!({"minimum": -1})), int(json!({"minimum": 0.0})), "minimum 0.0 in place of -1"),
+        (int(json!({"minimum": -1})), int(json!({"minimum": 0.0})), "minimum 0 in place of -1"),
         (int(json!({"maximum": 5})), int(json!({"maximum": 5, "exclusiveMaximum": true})), "exclusive"),
         (int(json!({"format": "int64"})), int(json!({"format": "int32"})), "new format"),
         (text(none()), text(json!({"maxLength": 5})), "maxLength 5 in place of none"),
@@ -61,6 +61,16 @@ fn narrowings() -> Vec<(Value, Value, &'static str)> {
             "f.* has the minLength",
         ),
         (object(json!({"x-kubernetes-embedded-resource": true})), object(none()), "no longer an embedded"),
+        (
+            object(json!({"properties": {"a": text(json!({"default": ""}))}, "required": ["a"]})),
+            object(json!({"properties": member(), "required": ["a"]})),
+            "has no default",
+        ),
+        (
+            object(json!({"oneOf": [{"required": ["a"]}, {"required": ["b"]}]})),
+            object(json!({"oneOf": [{"required": ["a"]}]})),
+            "new oneOf",
+        ),
         (list(json!({"x-kubernetes-preserve-unknown-fields": true})), list(none()), "no longer keeps unknown"),
     ]
 }
@@ -141,7 +151,7 @@ fn versions_scope_and_conversion_are_compared() {
     assert_eq!(told(&first, &both), [""; 0]);
     assert_eq!(
         told(&first, &crd(&[v1(false), v2(true)])),
-        ["v1, once stored as v2: spec.old goes, and its values with it"]
+        ["v1, once written as v2: spec.old goes, and its values with it"]
     );
     assert_eq!(told(&both, &last), ["v1 is no longer served, which breaks its clients"]);
     both["status"] = json!({"storedVersions": ["v1", "v2"]});
@@ -186,4 +196,34 @@ fn a_migration_retires_the_stored_versions_and_those_that_the_program_lacks() {
     let (old, new) = (naming(["gone", "v0", "v1", "v2", "v3"]), naming(["v2", "v2", "v2", "v2", "v3"]));
     assert_eq!(retirement.patch_for(&old), new);
     assert!(retirement.is_named_by(&old) && !retirement.is_named_by(&new));
+}
+
+#[test]
+fn without_a_conversion_each_new_version_must_take_what_is_stored() {
+    let spec = |field: Value| json!({"type": "object", "properties": field});
+    let (wide, narrow) = (json!({"n": {"type": "integer"}}), json!({"n": {"type": "integer", "maximum": 5}}));
+    let v1 = |storage| version("v1", storage, spec(wide.clone()));
+    let (old, lacking) = (crd(&[v1(true)]), crd(&[v1(true), version("v2", false, spec(json!({})))]));
+    assert_eq!(told(&old, &lacking), ["v1, once written as v2: spec.n goes, and its values with it"]);
+    assert_eq!(told(&lacking, &lacking), [""; 0]);
+    let mut stricter = crd(&[v1(false), version("v2", true, spec(narrow))]);
+    assert_eq!(told(&old, &stricter), ["v1, once written as v2: spec.n has the maximum 5 in place of none"]);
+    stricter["spec"]["conversion"] = json!({"strategy": "Webhook"});
+    assert!(obstacle_to_applying(Definition(&old), Definition(&stricter)).unwrap().contains("go on storing v1"));
+}
+
+#[test]
+fn a_subresource_or_a_selectable_field_that_goes_is_named() {
+    let (mut rich, plain) = (with_field(Value::Null), with_field(Value::Null));
+    rich["spec"]["versions"][0]["subresources"] = json!({"status": {}, "scale": {}});
+    rich["spec"]["versions"][0]["selectableFields"] = json!([{"jsonPath": ".spec.f"}]);
+    assert_eq!((told(&rich, &plain).len(), told(&plain, &rich).len()), (3, 0));
+}
+
+#[test]
+fn a_round_trip_may_respell_a_value_or_drop_an_empty_one_but_not_lose_one() {
+    let before = json!({"metadata": {"a": 1}, "spec": {"time": "60s", "none": [], "list": [{"a": 1, "b": 2}]}});
+    assert_eq!(first_lost_field(&before, &json!({"spec": {"time": "1m", "list": [{"a": 1, "b": 2}]}})), None);
+    let lost = first_lost_field(&before, &json!({"spec": {"time": "1m", "list": [{"a": 1}]}}));
+    assert_eq!(lost.as_deref(), Some("spec.list[0].b"));
 }

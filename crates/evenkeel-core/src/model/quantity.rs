@@ -10,6 +10,11 @@ pub fn whole_amount(text: &str) -> Option<usize> {
     nanos(text).filter(|nanos| nanos % 1_000_000_000 == 0).and_then(|nanos| (nanos / 1_000_000_000).try_into().ok())
 }
 
+/// The amount in thousandths, rounded away from zero as Kubernetes does.
+pub fn millis(text: &str) -> Option<i128> {
+    nanos(text).map(|nanos| nanos / 1_000_000 + (nanos % 1_000_000).signum())
+}
+
 /// The amount in billionths, which is the server's precision.
 fn nanos(text: &str) -> Option<i128> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);

@@ -16,7 +16,7 @@ const OPEN_FIELDS: [&str; 5] =
     ["type", "immutable", "metadata.labels", "metadata.ownerReferences", "metadata.finalizers"];
 const HIDDEN: &str = "(hidden)";
 
-/// Each as text, and in base64.
+/// Each as text, escaped, and in base64.
 pub(super) struct SecretValues(BTreeSet<String>);
 
 impl SecretValues {
@@ -29,6 +29,9 @@ impl SecretValues {
             let decoded = texts("data").filter_map(|encoded| String::from_utf8(STANDARD.decode(encoded).ok()?).ok());
             values.extend(decoded.map(|text| text.trim().to_owned()));
         }
+        // As a string of a JSON or YAML file spells it.
+        let quoted: Vec<String> = values.iter().map(|value| Value::from(value.as_str()).to_string()).collect();
+        values.extend(quoted.iter().filter_map(|it| Some(it.strip_prefix('"')?.strip_suffix('"')?.to_owned())));
         values.remove("");
         Self(values)
     }

@@ -182,9 +182,15 @@ impl<S: DryRuns> Trial<'_, S> {
             }
             (_, Some(name)) if answer["kind"] != self.subject.kind.name() => {
                 let Subject { kind, key, .. } = &self.subject;
-                let is_unchanged = name == "scale" && self.has_scale(&answer).await?;
-                if !is_unchanged && !self.options.dry_run {
-                    self.draft.cannot_foresee(format!("it would write the {name} of {kind} {key}"));
+                let effect = match name {
+                    "scale" => self
+                        .rescaling(&answer)
+                        .await?
+                        .map(|(from, to)| format!("scale {kind} {key} from {from} to {to}")),
+                    _ => Some(format!("write the {name} of {kind} {key}")),
+                };
+                if let Some(effect) = effect.filter(|_| !self.options.dry_run) {
+                    self.draft.cannot_foresee(format!("it would {effect}"));
                 }
                 return Ok((entry, reply));
             }
@@ -195,10 +201,11 @@ impl<S: DryRuns> Trial<'_, S> {
     }
 
     /// A custom resource may keep its count anywhere. An empty patch shows what it is now.
-    async fn has_scale(&self, planned: &Value) -> Result<bool> {
+    async fn rescaling(&self, planned: &Value) -> Result<Option<(i64, i64)>> {
         let present =
             self.server.dry_run(&Outgoing { verb: Verb::MergePatch, body: json!({}), repeatable: true }).await?;
-        Ok(self.parse(&present.body)?["spec"] == planned["spec"])
+        let [from, to] = [&self.parse(&present.body)?, planned].map(|it| it["spec"]["replicas"].as_i64().unwrap_or(0));
+        Ok((from != to).then_some((from, to)))
     }
 
     fn compose(&self, entry: &mut Entry, request: &Outgoing, planned: &Value, stored: &Value, answer: &Value) -> Value {

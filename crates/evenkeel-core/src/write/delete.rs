@@ -108,12 +108,15 @@ impl<H: Host> Writer<'_, H> {
     }
 
     async fn send_delete(&self, conditions: &Preconditions, propagation: Propagation) -> Tried {
-        let body = json!({
+        let mut body = json!({
             "apiVersion": "v1",
             "kind": "DeleteOptions",
             "propagationPolicy": format!("{propagation:?}"),
             "preconditions": conditions.fields().collect::<Map<_, _>>(),
         });
+        if let Some(seconds) = self.options.grace_seconds {
+            body["gracePeriodSeconds"] = seconds.into();
+        }
         // Without a UID, a repeat could take a successor.
         let request = Outgoing { verb: Verb::Delete, body, repeatable: conditions.uid.is_some() };
         let (Sent { result, lost }, marks) = self.dispatch(&request).await;

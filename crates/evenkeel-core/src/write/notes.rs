@@ -1,9 +1,20 @@
 use super::rebuild::Additions;
 use crate::model::Version;
 
-/// The last apply of each manager and subresource to one object. It holds no Secret's value.
+/// The last apply of each manager and subresource to one object, and its last scale. It holds no Secret's value.
 #[derive(Default)]
-pub struct Notes(Vec<(u64, Applied)>);
+pub struct Notes {
+    applies: Vec<(u64, Applied)>,
+    pub(super) scaled: Option<Box<Scaled>>,
+}
+
+/// The count of replicas that a custom resource had at one version.
+#[derive(PartialEq)]
+pub(super) struct Scaled {
+    pub replicas: i32,
+    pub version: Version,
+    pub restores: u64,
+}
 
 #[derive(Clone)]
 pub(super) struct Applied {
@@ -22,12 +33,12 @@ pub(super) struct Applied {
 
 impl Notes {
     pub(super) fn get(&mut self, slot: u64) -> Option<&mut Applied> {
-        self.0.iter_mut().find(|(known, _)| *known == slot).map(|(_, applied)| applied)
+        self.applies.iter_mut().find(|(known, _)| *known == slot).map(|(_, applied)| applied)
     }
 
     pub(super) fn set(&mut self, slot: u64, applied: Applied) {
-        self.0.retain(|(known, _)| *known != slot);
-        self.0.reserve_exact(1);
-        self.0.push((slot, applied));
+        self.applies.retain(|(known, _)| *known != slot);
+        self.applies.reserve_exact(1);
+        self.applies.push((slot, applied));
     }
 }

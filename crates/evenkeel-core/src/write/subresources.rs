@@ -3,6 +3,7 @@
 use super::{
     basis::{Basis, Reliance},
     host::{Cached, Host, Outgoing, Sent, Verb},
+    notes::Scaled,
     preconditions::{Preconditions, ensure_metadata},
     writer::{Attempt, Writer, outcome_unknown},
 };
@@ -104,23 +105,28 @@ impl<H: Host> Writer<'_, H> {
         self.finish(self.send_past_conflicts(basis, &unstated, &Reliance::NOTHING, send).await).await.map(drop)
     }
 
-    /// A custom resource may keep its count anywhere, so it is always sent.
     async fn has_replicas(&self, basis: &Basis, replicas: i32) -> Result<bool> {
-        if self.journal.is_none() || self.options.dry_run || !is_built_in(self.kind) {
+        if self.journal.is_none() || self.options.dry_run {
             return Ok(false);
         }
         let cached = self.host.cached(&self.key).await?;
         let Some(cached) = cached.record().filter(|cached| basis.conditions.are_met_by(cached)) else {
             return Ok(false);
         };
-        let has_them = cached.decode(self.kind).is_ok_and(|object: Value| object["spec"]["replicas"] == replicas);
+        let has_them = if is_built_in(self.kind) {
+            cached.decode(self.kind).is_ok_and(|object: Value| object["spec"]["replicas"] == replicas)
+        } else {
+            // A custom resource may keep its count anywhere, so only the answer to an earlier request tells.
+            let present = Scaled { replicas, version: cached.version.clone(), restores: self.host.restores() };
+            self.host.notes(&self.key, |notes| notes.scaled.as_deref() == Some(&present)) == Some(true)
+        };
         Ok(has_them && self.may_rely_on(cached).await?)
     }
 
     /// Returns the `Scale`, which has its object's UID and version.
     async fn send_scale(&self, replicas: i32, basis: Basis) -> Result<Arc<Record>> {
         let Basis { record: before, conditions } = &basis;
-        let body = conditions.put_in(json!({"spec": {"replicas": replicas}}));
+        let (body, restores) = (conditions.put_in(json!({"spec": {"replicas": replicas}})), self.host.restores());
         let (Sent { result, lost }, marks) =
             self.dispatch(&Outgoing { verb: Verb::MergePatch, body, repeatable: true }).await;
         let reply = result.map_err(|error| if lost && !error.is_stale() { outcome_unknown(error) } else { error })?;
@@ -130,6 +136,10 @@ impl<H: Host> Writer<'_, H> {
         {
             let (verb, body, before) = (Verb::MergePatch, Value::Null, before.as_ref());
             self.note_in_run(&Attempt { verb, body, conditions, before, digest: digest(replicas) }, scaled, false);
+        }
+        if !self.options.dry_run && !is_built_in(self.kind) {
+            let scaled = Scaled { replicas, version: scale.version.clone(), restores };
+            self.host.notes(&self.key, |notes| notes.scaled = Some(Box::new(scaled)));
         }
         Ok(scale)
     }

@@ -15,6 +15,8 @@ use std::sync::Arc;
 
 #[derive(Clone, Default)]
 pub struct WriteOptions {
+    /// Of a deletion.
+    pub grace_seconds: Option<u64>,
     pub manager: String,
     pub dry_run: bool,
     pub locked: bool,

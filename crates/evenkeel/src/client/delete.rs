@@ -10,7 +10,7 @@ use evenkeel_core::{
     object::Record,
     write::{Deleted, Preconditions, Propagation},
 };
-use std::marker::PhantomData;
+use std::{marker::PhantomData, time::Duration};
 
 /// A deletion. Await it.
 #[must_use = "nothing happens until this is awaited"]
@@ -50,6 +50,15 @@ impl<K: Object> Delete<K> {
     /// What becomes of its children.
     pub fn propagation(mut self, propagation: Propagation) -> Self {
         self.propagation = propagation;
+        self
+    }
+
+    /// How long a Pod has to stop, in place of its own `terminationGracePeriodSeconds`, rounded up to whole seconds.
+    ///
+    /// Zero removes the Pod from the API at once, while its containers may still be running.
+    pub fn grace_period(mut self, period: Duration) -> Self {
+        self.choices.options.grace_seconds =
+            Some(period.as_nanos().div_ceil(1_000_000_000).min(i32::MAX as u128) as u64);
         self
     }
 

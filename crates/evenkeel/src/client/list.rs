@@ -56,7 +56,7 @@ impl<K: Object> List<K> {
         self
     }
 
-    /// Every cached namespace, and not only the primary's.
+    /// Every cached namespace, and not only the primary's. Under `--namespace`, that is only those which are served.
     pub fn all_namespaces(mut self) -> Self {
         self.selection.namespaces = Namespaces::All;
         self

@@ -85,7 +85,8 @@ impl std::fmt::Debug for Evict {
 /// A change to an object's count of replicas, through its `scale` subresource. Await it.
 ///
 /// It has the conditions of any other [`Write`](crate::Write), and every later read reflects it. In a run, nothing is
-/// sent for a built-in kind whose cached object has that count. If you `own` the object too, leave its replicas out,
+/// sent for a built-in kind whose cached object has that count, or for a cached custom resource that has not changed
+/// since this process gave it that count. If you `own` the object too, leave its replicas out,
 /// or give the present count if it may be made anew, since a new one would get the default.
 ///
 /// A controller declares it by [`Access::scale`](crate::Access::scale).

@@ -89,6 +89,11 @@ fn crds_in(path: &Path) -> Result<Vec<Value>> {
 }
 
 pub(super) async fn migrate(operator: Operator, mut options: Options) -> Result<()> {
+    if options.namespaces.is_some() || options.namespace_selector.is_some() {
+        return Err(Error::config(
+            "a migration covers every namespace, since a CRD does; leave out --namespace and --namespace-selector",
+        ));
+    }
     let operator = CheckedOperator::new(operator, &options)?;
     let ours = manifests::crds(&operator, &options);
     options.connecting.rate.get_or_insert(MIGRATION_RATE);

@@ -22,7 +22,7 @@ pub(in crate::operator) async fn install(connection: &Arc<Connection>, manager: 
     let attempt = || async {
         let mut stored = match named.get().await? {
             Some(present) => update(&named, present, crd).await?,
-            None => named.create(crd.clone()).await?,
+            None => named.create(crd.clone()).await.inspect(log_install)?,
         };
         loop {
             let conditions = stored["status"]["conditions"].as_array().into_iter().flatten();
@@ -43,9 +43,11 @@ pub(in crate::operator) async fn install(connection: &Arc<Connection>, manager: 
             stored = named.get().await?.ok_or_else(gone)?;
         }
     };
-    persist(connection, attempt).await?;
-    tracing::info!("installed the CRD {name}");
-    Ok(())
+    persist(connection, attempt).await
+}
+
+fn log_install(crd: &Value) {
+    tracing::info!("installed the CRD {}", Definition(crd).name());
 }
 
 async fn update(named: &Named, present: Value, wanted: &Value) -> Result<Value> {
@@ -71,7 +73,7 @@ async fn update(named: &Named, present: Value, wanted: &Value) -> Result<Value> 
         Err(error) if error.is(ErrorKind::Invalid) && crd != *wanted => {
             leave(&format_args!("it is not valid with the parts that are kept: {error}"))
         }
-        result => result,
+        result => result.inspect(log_install),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     wire::transport::Repeat,
 };
 use evenkeel_core::{
-    crd::{Checkpoint, Definition, MIGRATION_ANNOTATION, Retirement},
+    crd::{Checkpoint, Definition, MIGRATION_ANNOTATION, Retirement, first_lost_field},
     object::Record,
     write::{PatchBody, Preconditions},
 };
@@ -43,6 +43,10 @@ pub(in crate::operator) async fn migrate(
     let (Some(storage), Some(kind)) = (crd.storage(), crd.plainest_kind()) else {
         return Err(Error::invalid(format!("the CRD {name} serves no version, so its objects cannot be read")));
     };
+    if let Some(wanted) = ours.storage().filter(|wanted| *wanted != storage) {
+        let fault = format!("the cluster's CRD {name} stores {storage}, and this program's stores {wanted}");
+        return Err(Error::invalid(format!("{fault}; install this release first, or run the installed one")));
+    }
     let (retirement, stores_others) = (Retirement::by_migration(crd, ours), crd.stored() != [storage]);
     let migration = Migration { named, crd, kind, manager, retirement, stores_others };
     let all = async {
@@ -75,7 +79,7 @@ struct Pending {
 
 impl Migration<'_> {
     async fn refuse_to_lose_data(&self) -> Result<()> {
-        let losses = self.crd.losses_of_storing(self.crd);
+        let losses = self.crd.losses_of_storing();
         let users = first_users(self.named.scope.transport(), self.crd, &losses).await?;
         match losses.iter().zip(users).find_map(|(loss, user)| Some((loss, user?))) {
             Some((loss, user)) => {
@@ -134,31 +138,49 @@ impl Migration<'_> {
 
     async fn rewrite(&self, object: &Pending) -> Result<()> {
         let key = &object.key;
-        match if object.names_an_old_version { self.retire_versions(key).await } else { self.touch(key).await } {
-            Err(error) if !error.is(ErrorKind::NotFound) => Err(error),
-            _ => Ok(()),
+        let attempt = async || {
+            self.refuse_a_lossy_conversion(key).await?;
+            if object.names_an_old_version { self.retire_versions(key).await } else { self.touch(key).await }
+        };
+        for _ in 0..ATTEMPTS {
+            match attempt().await {
+                Err(error) if error.is(ErrorKind::Conflict) => {}
+                Err(error) if !error.is(ErrorKind::NotFound) => return Err(error),
+                _ => return Ok(()),
+            }
         }
+        Err(Error::new(ErrorKind::Conflict, format!("{} {key} changes too often to be rewritten", self.kind)))
+    }
+
+    /// A dry run at an old version is converted to the storage version and back, and so shows what would be left.
+    async fn refuse_a_lossy_conversion(&self, key: &Key) -> Result<()> {
+        let (crd, stored) = (self.crd, self.crd.stored());
+        for version in crd.served().filter(|it| crd.converts() && stored.contains(it) && Some(*it) != crd.storage()) {
+            let Some(before) = self.object(crd.kind(version), key).get().await? else { return Ok(()) };
+            let mut target = self.target(crd.kind(version), key);
+            target.options.dry_run = true;
+            let conditions = Preconditions::take_from(&mut json!({"metadata": before["metadata"]}));
+            let after = target.writer().patch(PatchBody::Merge(conditions.put_in(json!({})))).await?;
+            if let Some(field) = first_lost_field(&before, &after.decode(&target.kind)?) {
+                let fault = format!("{key} would lose {field}, which the conversion from {version} drops");
+                return Err(Error::invalid(format!(
+                    "{fault}; mend the conversion, or remove that field from the object"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// The server reads, converts and stores the object in one step, so nobody's edit can be undone.
     async fn touch(&self, key: &Key) -> Result<()> {
-        let mut target = Target::new(self.named.scope.clone(), self.kind.clone(), key.clone());
-        target.repeat = Some(Repeat::EvenIfItMayHaveLanded);
-        target.writer().patch(PatchBody::Merge(json!({}))).await.map(drop)
+        self.target(self.kind.clone(), key).writer().patch(PatchBody::Merge(json!({}))).await.map(drop)
     }
 
     /// It stores the object anew too. The patch holds all the entries, so it is on condition of the version that was read.
     async fn retire_versions(&self, key: &Key) -> Result<()> {
-        let (connection, repeat) = (&self.named.scope.client.connection, Repeat::EvenIfItMayHaveLanded);
-        let named = Named::with_repeat(connection, self.manager, self.kind.clone(), key.clone(), repeat);
-        for _ in 0..ATTEMPTS {
-            let Some(seen) = named.get().await? else { return Ok(()) };
-            match named.patch(&seen, self.retirement.patch_for(&seen)).await {
-                Err(error) if error.is(ErrorKind::Conflict) => {}
-                result => return result.map(drop),
-            }
-        }
-        Err(Error::new(ErrorKind::Conflict, format!("{} {key} changes too often to be rewritten", self.kind)))
+        let object = self.object(self.kind.clone(), key);
+        let Some(seen) = object.get().await? else { return Ok(()) };
+        object.patch(&seen, self.retirement.patch_for(&seen)).await.map(drop)
     }
 
     fn check_unchanged(&self, present: &Value) -> Result<()> {
@@ -169,21 +191,32 @@ impl Migration<'_> {
         Ok(())
     }
 
-    fn target(&self) -> Target {
-        let target = Target::new(self.named.scope.clone(), self.named.kind.clone(), self.named.key.clone());
-        Target { repeat: Some(Repeat::EvenIfItMayHaveLanded), ..target }
+    fn object(&self, kind: Kind, key: &Key) -> Named {
+        let connection = &self.named.scope.client.connection;
+        Named::with_repeat(connection, self.manager, kind, key.clone(), Repeat::EvenIfItMayHaveLanded)
+    }
+
+    fn target(&self, kind: Kind, key: &Key) -> Target {
+        Target {
+            repeat: Some(Repeat::EvenIfItMayHaveLanded),
+            ..Target::new(self.named.scope.clone(), kind, key.clone())
+        }
+    }
+
+    fn the_crd(&self) -> Target {
+        self.target(self.named.kind.clone(), &self.named.key)
     }
 
     async fn record(&self, checkpoint: Value) -> Result<()> {
         let patch = json!({"metadata": {"annotations": {MIGRATION_ANNOTATION: checkpoint}}});
-        self.target().writer().patch(PatchBody::Merge(patch)).await.map(drop)
+        self.the_crd().writer().patch(PatchBody::Merge(patch)).await.map(drop)
     }
 
     async fn trim(&self, storage: &str) -> Result<()> {
         let mut present = self.named.get().await?.unwrap_or_default();
         self.check_unchanged(&present)?;
         let patch = Preconditions::take_from(&mut present).put_in(json!({"status": {"storedVersions": [storage]}}));
-        let mut status = self.target();
+        let mut status = self.the_crd();
         status.options.status = true;
         status.writer().patch(PatchBody::Merge(patch)).await?;
         self.record(Value::Null).await

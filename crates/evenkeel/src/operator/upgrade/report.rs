@@ -14,7 +14,8 @@ const LEAD: usize = 30;
 
 /// What an operator would change, from [`Operator::plan`](crate::Operator::plan).
 ///
-/// `Display` gives the text that the command `plan` prints. Neither that nor the JSON holds a value of a Secret.
+/// `Display` gives the text that the command `plan` prints. Both that and the JSON hide the values of each Secret
+/// that a run has read or written, unless it did so through [`Client::kube`](crate::Client::kube) or has transformed them.
 #[derive(Default)]
 pub struct Plan {
     pub(super) primaries: usize,
@@ -81,7 +82,9 @@ impl Plan {
     fn sum_up(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counted = |count: usize, one: &str, many: &str| format!("{count} {}", if count == 1 { one } else { many });
         write!(f, "Ran {}. ", counted(self.primaries, "object", "objects"))?;
-        if self.changes().next().is_none() {
+        if self.primaries == 0 {
+            writeln!(f, "No change was found. If there should be objects, check the cluster and the namespaces.")?;
+        } else if self.changes().next().is_none() {
             writeln!(f, "No change was found.")?;
         } else {
             let [create, change, replace, delete] =

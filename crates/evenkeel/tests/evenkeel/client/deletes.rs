@@ -1,7 +1,7 @@
 //! Deletions. The watches are held, so each read shows what the deletion itself taught the cache.
 
 use super::helpers::*;
-use evenkeel::Propagation;
+use evenkeel::{Propagation, k8s_openapi::api::core::v1::Pod};
 
 #[tokio::test]
 async fn a_cached_object_is_deleted_by_one_request_that_names_its_uid() {
@@ -126,4 +126,18 @@ async fn the_outcome_is_right_for_every_shape_of_answer() {
             assert_eq!(terminating, (expected == Deleted::Terminating).then_some(true), "{name}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_grace_period_is_rounded_up_and_zero_removes_a_running_pod() {
+    let rig = Rig::shared().await;
+    let spec = json!({"spec": {"nodeName": "worker", "containers": [{"name": "db", "image": "db"}]}});
+    rig.other.patch::<Pod>(rig.key("db"), Patch::apply(spec)).await.unwrap();
+    let client = rig.caching(rig.watch_of::<Pod>()).await;
+    let _held = rig.proxy.hold(Match::watch("pods"));
+    let delete = async |millis| client.delete::<Pod>(rig.key("db")).grace_period(Duration::from_millis(millis)).await;
+    let shown = async || client.get::<Pod>(rig.key("db")).await.unwrap();
+    assert_eq!(delete(19_001).await.unwrap(), Deleted::Terminating);
+    assert_eq!(shown().await.unwrap().metadata.deletion_grace_period_seconds, Some(20));
+    assert_eq!((delete(0).await.unwrap(), shown().await), (Deleted::Gone, None));
 }

@@ -3,9 +3,12 @@ use super::{
     *,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
-use evenkeel::kube::{
-    Api,
-    core::{ApiResource, GroupVersionKind},
+use evenkeel::{
+    Versions,
+    kube::{
+        Api,
+        core::{ApiResource, GroupVersionKind},
+    },
 };
 use evenkeel_test::Reply;
 use std::{collections::BTreeMap, process::Stdio};
@@ -211,4 +214,51 @@ async fn it_mends_objects_whose_version_has_gone_already() {
     assert!(refusal.to_string().contains("invalid group/version"), "{refusal}");
     assert_eq!(rig.migrate(&last).await.status, 0);
     apply().await.unwrap();
+}
+
+#[tokio::test]
+async fn it_refuses_one_namespace_and_a_crd_that_is_not_this_releases() {
+    let rig = Rig::shared().await;
+    let crd = rig.outdated_vaults(1, json!({"note": text()})).await;
+    let narrowed = call(&crd, &["migrate", "--namespace=a", &rig.kubeconfig_flag()]).await;
+    assert!(narrowed.status == 1 && narrowed.log.contains("covers every namespace"), "{narrowed:?}");
+    let early = rig.migrate(&rig.vaults(&[version("v3", true, json!({}))])).await;
+    assert!(early.status == 1 && early.log.contains("stores v2, and this program's stores v3"), "{early:?}");
+    assert_eq!(rig.proxy.count(Match::writes()), 0);
+}
+
+mod v1 {
+    #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+    #[kube(group = "lossy.test.evenkeel.dev", version = "v1", kind = "Shelf", namespaced)]
+    pub struct ShelfSpec {
+        pub zone: Option<String>,
+    }
+}
+
+mod v2 {
+    #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+    #[kube(group = "lossy.test.evenkeel.dev", version = "v2", kind = "Shelf", namespaced)]
+    pub struct ShelfSpec {}
+}
+
+#[tokio::test]
+async fn an_object_whose_conversion_drops_a_field_is_not_rewritten() {
+    let rig = Rig::shared().await;
+    rig.cluster.install_crd(v1::Shelf::crd()).await.unwrap();
+    for (name, zone) in [("plain", None), ("zoned", Some("north".to_owned()))] {
+        rig.other.create(v1::Shelf { metadata: rig.meta(name), spec: v1::ShelfSpec { zone } }).await.unwrap();
+    }
+    let versions = Versions::<v2::Shelf>::new().version(
+        |old: v1::Shelf| Ok(v2::Shelf { metadata: old.metadata, spec: v2::ShelfSpec {} }),
+        |new| Ok(v1::Shelf { metadata: new.metadata, spec: v1::ShelfSpec { zone: None } }),
+    );
+    let operator = Operator::new(&rig.namespace).versions(versions);
+    let operator = operator.start(crate::webhook::options(&rig).install_crds(true)).await.unwrap();
+    operator.ready().await.unwrap();
+
+    let failed = rig.migrate(&json!(v2::Shelf::crd())).await;
+    let fault = format!("{} would lose spec.zone", rig.key("zoned"));
+    assert!(failed.log.contains("1 could not be rewritten") && failed.log.contains(&fault), "{failed:?}");
+    let kept = rig.other.get::<v1::Shelf>(rig.key("zoned")).await.unwrap().unwrap();
+    assert_eq!(kept.spec.zone.as_deref(), Some("north"));
 }

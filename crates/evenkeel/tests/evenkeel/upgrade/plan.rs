@@ -242,7 +242,7 @@ async fn what_has_no_dry_run_is_not_done_and_is_told() {
 #[tokio::test]
 async fn a_secrets_values_are_hidden_wherever_they_are_copied() {
     let rig = Rig::with_a_widget().await;
-    let secret = |value: &str| json!({"metadata": {"name": "own"}, "stringData": {"password": value}});
+    let secret = |value: &str| json!({"metadata": {"name": "own"}, "stringData": {"password": value, "odd": format!("{}\"\\", &value[1..])}});
     rig.other
         .patch::<Secret>(rig.key("given"), Patch::apply(json!({"stringData": {"token": "sesame-42\n"}})))
         .await
@@ -252,7 +252,8 @@ async fn a_secrets_values_are_hidden_wherever_they_are_copied() {
             cx.own::<Secret>(typed(secret(password))).await?;
             let given = cx.get::<Secret>("given").await?.unwrap();
             let token = str::from_utf8(&given.data.as_ref().unwrap()["token"].0)?.trim();
-            let data = json!({"url": format!("db://app:{password}@db"), "open": password.len().to_string()});
+            let data = json!({"url": format!("db://app:{password}@db"), "open": password.len().to_string(),
+                "file": json!({"key": format!("{}\"\\", &password[1..])}).to_string()});
             cx.own(map("copies", data)).await?;
             if cx.is_plan() { Err(format!("{token} was refused").into()) } else { Ok(Action::done()) }
         };
@@ -261,7 +262,7 @@ async fn a_secrets_values_are_hidden_wherever_they_are_copied() {
     rig.really_run(release("hunter2")).await;
     let plan = rig.plan(release("swordfish")).await;
     let shown = format!("{plan}{}", plan.to_json());
-    for value in ["hunter2", "swordfish", "aHVudGVyMg", "c3dvcmRmaXNo", "sesame"] {
+    for value in ["unter2", "wordfish", "aHVudGVyMg", "c3dvcmRmaXNo", "sesame"] {
         assert!(!shown.contains(value), "{value} is in\n{shown}");
     }
     for line in

@@ -96,6 +96,28 @@ async fn a_scale_is_read_back_wakes_nobody_and_is_not_sent_twice() {
 }
 
 #[tokio::test]
+async fn a_custom_resources_scale_is_not_sent_again_until_the_object_changes() {
+    let rig = Rig::shared().await;
+    let (kind, mut crd) = rig.loose_kind();
+    let paths = json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"});
+    crd.spec.versions[0].subresources = Some(typed(json!({"scale": paths})));
+    rig.cluster.install_crd(crd).await.unwrap();
+    let resize = |size: i32| rig.other.apply(rig.dynamic("b", json!({"spec": {"size": size}}))).kind(&kind).force(true);
+    resize(1).await.unwrap();
+    let mut puppet = Puppet::start(&rig, &["a"], |it| it.uses(Access::any_kind())).await;
+    let scale = async |run: &Context<Widget>| {
+        run.get::<DynamicObject>("b").kind(&kind).await.unwrap();
+        run.scale::<DynamicObject>("b", 5).kind(&kind).await.unwrap();
+        rig.proxy.count(Match::writes().subresource("scale"))
+    };
+    let run = puppet.next("a").await;
+    assert_eq!((scale(&run).await, scale(&run).await), (1, 1));
+    run.done();
+    resize(2).await.unwrap();
+    assert_eq!(scale(&*puppet.next("a").await).await, 2);
+}
+
+#[tokio::test]
 async fn a_scale_passes_over_another_writers_change_unless_it_is_locked() {
     let rig = Rig::shared().await;
     rig.other.create(rig.stateful_set("db", "1Gi")).await.unwrap();

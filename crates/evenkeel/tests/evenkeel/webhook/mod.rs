@@ -25,7 +25,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 /// The webhooks are registered by URL, and for the rig's namespace alone.
-fn options(rig: &Rig) -> Options {
+pub fn options(rig: &Rig) -> Options {
     rig.options().webhook_address(loopback()).webhook_url("https://127.0.0.1:0")
 }
 

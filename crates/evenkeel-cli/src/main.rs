@@ -23,7 +23,7 @@ struct Cli {
 const AFTER_HELP: &str = "\
 To begin:
   evenkeel demo
-  evenkeel new shop-operator --kind Shop --group example.com
+  evenkeel new shop-operator --kind Shop --group example.com [--evenkeel-git URL | --evenkeel-path DIR]
   cd shop-operator && cargo test && evenkeel dev
 
 Environment:

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::error::{Context, Error, Result};
@@ -15,13 +16,30 @@ pub(crate) fn expect_file(path: Option<&Path>) -> &Path {
     }
 }
 
-/// The text of a kubeconfig for `config`. Values are written as JSON, which is also YAML.
+/// The text of a kubeconfig that names no file, to put in the Secret of an [`evenkeel::Remote::secret`].
+///
+/// Give it the `config()` of a [`Cluster`](crate::Cluster), an [`Identity`](crate::Identity) or a
+/// [`Proxy`](crate::Proxy), simulated or real. It holds that configuration's credentials.
+pub fn inline_kubeconfig(config: &kube::Config) -> Result<String> {
+    let pem =
+        |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der));
+    let bundle = config.root_cert.as_ref().map(|all| all.iter().map(pem).collect::<String>());
+    with_authority(
+        config,
+        bundle.map(|bundle| format!("certificate-authority-data: {}", BASE64_STANDARD.encode(bundle))),
+    )
+}
+
+/// The text of a kubeconfig for `config`, which names the file of its CA.
 pub(crate) fn render(config: &kube::Config, authority: Option<&Path>) -> Result<String> {
+    with_authority(config, authority.map(|path| format!("certificate-authority: {}", json!(path.to_string_lossy()))))
+}
+
+/// Values are written as JSON, which is also YAML.
+fn with_authority(config: &kube::Config, line: Option<String>) -> Result<String> {
     let server = json!(config.cluster_url.to_string().trim_end_matches('/'));
     let namespace = json!(config.default_namespace);
-    let authority = authority
-        .map(|path| format!("\n    certificate-authority: {}", json!(path.to_string_lossy())))
-        .unwrap_or_default();
+    let authority = line.map(|line| format!("\n    {line}")).unwrap_or_default();
     let user = match serde_json::to_value(&config.auth_info).or_cannot("write credentials to a kubeconfig")? {
         Value::Object(fields) if !fields.is_empty() => {
             fields.iter().map(|(key, value)| format!("\n    {key}: {value}")).collect()

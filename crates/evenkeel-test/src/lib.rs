@@ -71,6 +71,7 @@ mod world;
 pub use cluster::{Backup, Cluster, ClusterBuilder, Identity};
 pub use direct::{Proposal, convert};
 pub use error::Error;
+pub use kubeconfig::inline_kubeconfig;
 pub use proxy::{Fault, Match, Proxy, Reply, Request};
 pub use settled::assert_settles;
 pub use simulate::simulate;

@@ -149,7 +149,6 @@ impl Demo {
         let after = self.child::<Deployment>("the Deployment", |_| true).await?;
         ensure!(after.spec == before.spec, "the plan has changed the Deployment");
         seen(format_args!("Deployment {SITE} is as it was"));
-        self.cost("all of it by the running operator, for the new Site").await;
         Ok(())
     }
 

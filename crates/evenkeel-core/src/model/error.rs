@@ -128,6 +128,13 @@ impl Error {
     }
 
     #[doc(hidden)]
+    pub fn with_remedy(mut self, remedy: impl fmt::Display) -> Self {
+        let details = Arc::make_mut(&mut self.0);
+        details.message = format!("{}; {remedy}", details.message);
+        self
+    }
+
+    #[doc(hidden)]
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         Arc::make_mut(&mut self.0).kind = kind;
         self

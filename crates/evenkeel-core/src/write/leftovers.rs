@@ -12,8 +12,8 @@ pub struct Intentions {
     is_unsure_of_all: bool,
     /// `None` is the controller's own cluster.
     unsure_of_clusters: HashSet<Option<ClusterName>>,
-    /// With the kind's group and name, which is all that a failed discovery knows.
-    unsure_of_kinds: HashSet<(Option<ClusterName>, String, String)>,
+    /// By the kind's name in lower case, in whatever group, since a slip in either is a usual cause.
+    unsure_of_kinds: HashSet<(Option<ClusterName>, String)>,
 }
 
 impl Intentions {
@@ -47,18 +47,30 @@ impl Intentions {
         self.unsure_of_clusters.insert(cluster.cloned());
     }
 
-    pub fn doubt_kind(&mut self, cluster: Option<&ClusterName>, group: &str, kind: &str) {
-        self.unsure_of_kinds.insert((cluster.cloned(), group.into(), kind.into()));
+    pub fn doubt_kind(&mut self, cluster: Option<&ClusterName>, kind: &str) {
+        self.unsure_of_kinds.insert((cluster.cloned(), kind.to_lowercase()));
     }
 
     pub fn is_unsure_of(&self, cluster: Option<&ClusterName>, kind: &Kind) -> bool {
         self.is_unsure_of_all
             || self.unsure_of_clusters.contains(&cluster.cloned())
-            || self.unsure_of_kinds.contains(&(cluster.cloned(), kind.group().into(), kind.name().into()))
+            || self.unsure_of_kinds.contains(&(cluster.cloned(), kind.name().to_lowercase()))
+    }
+
+    /// Those of a primary's places that the run no longer wants.
+    pub fn places_left(&self, recorded: &[ChildScope], declared: &[ChildScope]) -> Vec<ChildScope> {
+        let clusters = |places: &[ChildScope]| -> HashSet<_> {
+            places.iter().map(|place| place.destination.cluster.clone()).collect()
+        };
+        let (known, used) = (clusters(recorded), clusters(&self.tried));
+        // A new name that leads nowhere may be a misspelling of any cluster that the run has not used.
+        let may_be_misspelt = self.unsure_of_clusters.iter().any(|it| it.is_some() && !known.contains(it));
+        let may_be_meant = |place: &ChildScope| may_be_misspelt && !used.contains(&place.destination.cluster);
+        recorded.iter().filter(|place| self.has_left(place, declared) && !may_be_meant(place)).cloned().collect()
     }
 
     /// At home, a place with other namespaces has not been left: the operator's own may have changed.
-    pub fn has_left(&self, recorded: &ChildScope, declared: &[ChildScope]) -> bool {
+    fn has_left(&self, recorded: &ChildScope, declared: &[ChildScope]) -> bool {
         let stands_for_it =
             |it: &ChildScope| it.includes(recorded) || (it.destination.is_home() && it.is_beside(recorded));
         !self.tried.iter().chain(declared).any(stands_for_it)

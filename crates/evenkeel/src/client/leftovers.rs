@@ -48,10 +48,9 @@ pub(crate) async fn prune_all(run: Arc<RunState>) -> Result<usize> {
     run.check_running()?;
     let primary = run.journal.last_met(&run.journal.primary).ok_or_else(|| Error::misuse("a run has a primary"))?;
     let recorded = child_scopes(&primary, &run.mandate.kind, &run.home.manager, &[])?;
-    let mut left = recorded.clone();
+    let left = run.visits.lock().intentions.places_left(&recorded, &run.home.by_label);
     let prunings = {
         let visits = run.visits.lock();
-        left.retain(|place| visits.intentions.has_left(place, &run.home.by_label));
         let declared = run.mandate.owned.iter().map(|kind| (kind.clone(), run.home.clone(), None));
         let scopes = declared.chain(visits.owned.iter().cloned());
         let scopes = scopes.map(|(kind, client, venue)| (kind, Scope { client, run: Some(run.clone()), venue }));
@@ -128,11 +127,11 @@ async fn forget(run: &Arc<RunState>, places: Vec<ChildScope>, wanted: Vec<ChildS
 
 async fn empty_all(run: &Arc<RunState>, places: &[ChildScope], taking: Taking) -> Vec<Result<Emptied>> {
     let explain = |error: Error| {
-        error.during(format_args!(
-            "cannot delete the children that the annotation {} tells of (remove it to give up on a place that the \
-             operator no longer serves)",
+        let remedy = format!(
+            "if that will not pass, you can abandon those children by removing their entry from the annotation {}",
             children_finalizer(&run.home.manager)
-        ))
+        );
+        error.during("cannot delete the children").with_remedy(remedy)
     };
     let each: Vec<_> = places.iter().map(|place| empty(run, place, taking)).collect();
     let emptied: Vec<_> = stream::iter(each).buffered(AT_ONCE).collect().await;

@@ -6,7 +6,7 @@ use super::{demand::Watched, permission::Permission, run::RunState, scope::Scope
 use crate::{
     cluster::{discovery::discover, feed::Feed, watch::CheckedWatch},
     env,
-    model::{CacheSpec, Call, ClusterName, Error, ErrorKind, Kind, Result, kind::split_api_version},
+    model::{CacheSpec, Call, ClusterName, Error, ErrorKind, Kind, Result},
 };
 use evenkeel_core::{demand::Standing, journal::Interest, reflector::Mirror};
 use std::{
@@ -185,7 +185,7 @@ impl Scope {
             }
         };
         if ready.is_err() && need.permission == Permission::Own {
-            run.visits.lock().intentions.doubt_kind(self.cluster_name(), kind.group(), kind.name());
+            run.visits.lock().intentions.doubt_kind(self.cluster_name(), kind.name());
         }
         ready.map(|()| self.reading_from(client))
     }
@@ -218,8 +218,7 @@ impl Scope {
                 return Ok(kind);
             }
             ask().await.inspect(|kind| demand.found(connection, &api_version, kind)).inspect_err(|error| {
-                let group = split_api_version(&api_version).0;
-                run.visits.lock().intentions.doubt_kind(self.cluster_name(), group, &name);
+                run.visits.lock().intentions.doubt_kind(self.cluster_name(), &name);
                 if !error.is(ErrorKind::Invalid) {
                     self.wake_when_it_comes(run, &api_version, &name);
                 }

@@ -44,7 +44,12 @@ pub(crate) async fn discover(transport: &Transport, api_version: &str, kind: &st
     if api_version.contains('/') {
         check_segment("API group", group)?;
     }
-    let list: APIResourceList = document(transport, Request::discovery(group, version)).await?;
+    let list: APIResourceList = match document(transport, Request::discovery(group, version)).await {
+        Err(error) if error.is(ErrorKind::UnknownKind) => {
+            return Err(error.during(format_args!("there is no kind {kind:?} in {api_version}, which may be misspelt")));
+        }
+        list => list?,
+    };
     let found = list.resources.iter().find(|resource| resource.kind == kind && !resource.name.contains('/'));
     found.map(|resource| Kind::new(api_version, kind, &resource.name, resource.namespaced)).ok_or_else(|| {
         let message = format!("{api_version} has no kind {kind:?}; check the spelling, or install its CRD");

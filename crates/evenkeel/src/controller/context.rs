@@ -110,8 +110,9 @@ impl<K: Object, S> Context<K, S> {
     /// Deletes every child that this run did not try to own, of whatever kind and in whatever cluster. So it also takes those
     /// of a kind or a cluster that an earlier run used and this one does not. Await it after every `own`.
     ///
-    /// It spares a cluster that this run could not reach or read, and a kind that it could not discover or watch. It returns
-    /// how many it has deleted, or the first failure once it has tried everything.
+    /// It spares a cluster that this run could not reach or read, and a kind that it could not discover or watch, in
+    /// whatever group. If it could not reach a new cluster, it also spares those that it has not used. It returns how many it
+    /// has deleted, or the first failure once it has tried everything.
     pub fn prune_all(&self) -> Call<usize> {
         Call::new(prune_all(self.inner.run.clone()))
     }

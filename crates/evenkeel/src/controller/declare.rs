@@ -109,6 +109,8 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
     ///
     /// It is part of the failed run, so its writes wake nothing and the backoff holds. It is not called for a conflict,
     /// which is repeated quietly, for a primary that has gone or does not decode, or once the Lease is lost.
+    ///
+    /// A status that it sets replaces the one that the run has set, as any later `set_status` does.
     pub fn on_failure<Fut>(
         mut self,
         report: impl Fn(Arc<K>, Context<K, S>, Arc<Failure>) -> Fut + Send + Sync + 'static,
@@ -194,7 +196,7 @@ impl<K: Object, S: Send + Sync + 'static> Controller<K, S> {
     }
 
     /// Lets runs own children in other clusters, through [`Context::cluster`]. Needs patch on the primary, which records
-    /// where they are and is held until they have been deleted.
+    /// where they are and is held until their deletion has been accepted. It does not wait for their own finalizers.
     pub fn owns_remotely(mut self) -> Self {
         self.declarations.owns_remotely = true;
         self

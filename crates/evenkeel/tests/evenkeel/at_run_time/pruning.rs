@@ -7,6 +7,7 @@ on_both!(
     a_child_whose_own_failed_through_a_renamed_secret_is_spared,
     a_cluster_that_could_not_be_opened_for_a_bad_name_keeps_its_children,
     a_cluster_whose_read_failed_keeps_its_children,
+    a_slip_in_a_secrets_name_or_in_a_type_costs_no_child,
     a_secret_that_is_a_child_is_pruned_after_the_children_that_it_leads_to,
     a_kind_that_is_declared_for_reading_is_owned_and_pruned_under_any_kind,
     a_kind_that_is_read_in_one_namespace_can_be_owned_in_another_under_any_kind,
@@ -57,6 +58,21 @@ async fn a_cluster_that_could_not_be_opened_for_a_bad_name_keeps_its_children(st
     let error = turn.cluster(far_of(&stage).namespaces([stage.namespace.as_str(), "Web Shop"])).await.unwrap_err();
     let pruned = turn.prune_all().await;
     assert!(stage.far.has("d").await, "pruned {pruned:?} after: {error}");
+}
+
+async fn a_slip_in_a_secrets_name_or_in_a_type_costs_no_child(stage: Stage) {
+    let _operator = stage.start_composer().await;
+    stage.want("a", &[map("d").at("far"), map("e"), child("v1", "Secret", "s")]).await;
+    for slip in [child("apps/v1", "ConfigMap", "e"), child("v1", "Configmap", "e"), child("", "ConfigMap", "e")] {
+        stage.ask("a", &[map("d").at("far"), slip.clone(), child("v1", "Secret", "s")]).await;
+        assert!(stage.says("a", "").await != "done" && stage.has("e").await, "{slip:?}");
+    }
+    stage.ask("a", &[map("d").at("farr"), map("e")]).await;
+    stage.says("a", "farr").await;
+    assert!(stage.far.has("d").await);
+    assert!(stage.stored::<Secret>("s").await.is_none(), "a cluster that the run has used is still pruned");
+    stage.want("a", &[]).await;
+    assert!(!stage.far.has("d").await && !stage.has("e").await);
 }
 
 async fn a_cluster_whose_read_failed_keeps_its_children(stage: Stage) {

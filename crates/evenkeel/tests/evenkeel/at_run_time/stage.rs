@@ -39,7 +39,7 @@ impl Stage {
     }
 
     pub async fn put_kubeconfig(&self, name: &str, config: &Config) {
-        self.put_secret(name, kubeconfig(config).to_string()).await;
+        self.put_secret(name, evenkeel_test::inline_kubeconfig(config).unwrap()).await;
     }
 
     pub async fn put_secret(&self, name: &str, value: impl AsRef<[u8]>) {

@@ -74,7 +74,8 @@ impl Room {
         if request.method() != Method::POST {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "a webhook takes only POST"));
         }
-        if request.body().size_hint().lower() > ROOM.min(limit * LONGEST_ESCAPE) as u64 {
+        let announced = request.body().size_hint().lower();
+        if announced > ROOM.min(limit * LONGEST_ESCAPE) as u64 {
             return Err(too_large());
         }
         let broken = |error| Refusal::new(StatusCode::BAD_REQUEST, format!("the request broke off: {error}"));
@@ -91,8 +92,15 @@ impl Room {
             }
             Ok((bytes, share))
         };
-        let late = format!("the request did not arrive within {SLOWEST_BODY:?}");
-        crate::env::timeout(SLOWEST_BODY, receive).await.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, late))?
+        match crate::env::timeout(SLOWEST_BODY, receive).await {
+            Ok(received) => received,
+            // Only its escapes could have brought it under the limit, and they have not come.
+            Err(_) if announced > limit as u64 => Err(too_large()),
+            Err(_) => {
+                let late = format!("the request did not arrive within {SLOWEST_BODY:?}");
+                Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, late))
+            }
+        }
     }
 
     fn take(&self, bytes: usize) -> Result<Share, Refusal> {

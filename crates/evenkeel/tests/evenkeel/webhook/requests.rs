@@ -39,13 +39,15 @@ async fn malformed_oversized_and_slow_requests_are_refused_and_others_go_on() {
     }
 
     let no_handshake = exchange(TcpStream::connect(operator.webhook_address().unwrap()).await.unwrap(), b"");
-    let (no_handshake, half_a_head, half_a_body, served) = tokio::join!(
+    let (no_handshake, half_a_head, half_a_body, only_announced, served) = tokio::join!(
         no_handshake,
         send("POST /".into()),
         send(head(&format!("POST {PATH}"), 2) + "{"),
+        send(head(&format!("POST {PATH}"), (8 << 20) + 1)),
         is_called(&rig)
     );
     assert_eq!((no_handshake, half_a_head, half_a_body.unwrap().0, served), (None, None, 408, true));
+    assert_eq!(only_announced.unwrap().0, 413);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use super::{
     hazard::{Hazard, Loss},
     schema,
 };
-use crate::model::Kind;
+use crate::{model::Kind, write::Owned};
 use serde_json::Value;
 
 #[derive(Clone, Copy)]
@@ -23,6 +23,17 @@ impl<'a> Definition<'a> {
         let (spec, api_version) = (&self.0["spec"], format!("{}/{version}", self.group()));
         let [kind, plural] = ["kind", "plural"].map(|name| spec["names"][name].as_str().unwrap_or_default());
         Kind::new(&api_version, kind, plural, spec["scope"] == "Namespaced")
+    }
+
+    /// Whether this stored CRD would certainly stay as it is, if `manager` applied `wanted`.
+    pub fn is_as_applied(self, manager: &str, wanted: &Value) -> bool {
+        let mut wanted = wanted.clone();
+        // The versions are compared as one value, from which the server has dropped each empty list.
+        let versions = wanted.pointer_mut("/spec/versions").and_then(Value::as_array_mut).into_iter().flatten();
+        for version in versions.filter_map(Value::as_object_mut) {
+            version.retain(|_, member| !member.as_array().is_some_and(Vec::is_empty));
+        }
+        Owned::by(self.0, manager, false, "apiextensions.k8s.io/v1").is_some_and(|owned| owned.satisfies(&wanted, None))
     }
 
     fn versions(self) -> impl Iterator<Item = (&'a str, &'a Value)> {

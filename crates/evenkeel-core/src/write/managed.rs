@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// The fields that one manager owns, with their stored values.
 #[derive(Debug, Hash)]
-pub(super) enum Owned<'a> {
+pub(crate) enum Owned<'a> {
     /// A scalar or an atomic value. `None` if the server dropped it, as it does empty ones.
     Whole(Option<&'a Value>),
     /// Some members of an object, and the object.
@@ -23,7 +23,7 @@ pub(super) enum Owned<'a> {
 
 /// Other managers' fields, which must not move the digest.
 #[derive(Debug)]
-pub(super) struct Unhashed<'a>(&'a Value);
+pub(crate) struct Unhashed<'a>(&'a Value);
 
 impl std::hash::Hash for Unhashed<'_> {
     fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}

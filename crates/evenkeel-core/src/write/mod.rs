@@ -52,4 +52,4 @@ pub use {
     whereabouts::{CHILDREN_PREFIX, ChildScope, child_scopes, children_finalizer},
     writer::{WriteOptions, Writer},
 };
-pub(crate) use {recreate::nameless, repair::all_fields, writer::is_gone};
+pub(crate) use {managed::Owned, recreate::nameless, repair::all_fields, writer::is_gone};

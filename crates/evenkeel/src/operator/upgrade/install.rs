@@ -15,13 +15,13 @@ pub(super) fn definition(connection: &Arc<Connection>, manager: &str, name: &str
     Named::new(connection, manager, Kind::of::<CustomResourceDefinition>(), name.into())
 }
 
-/// Applies a CRD, and waits until its kind is served.
+/// Applies a CRD unless that would change nothing, and waits until its kind is served.
 pub(in crate::operator) async fn install(connection: &Arc<Connection>, manager: &str, crd: &Value) -> Result<()> {
     let name = Definition(crd).name();
     let named = definition(connection, manager, name);
     let attempt = || async {
         let mut stored = match named.get().await? {
-            Some(present) => update(&named, present, crd).await?,
+            Some(present) => update(&named, manager, present, crd).await?,
             None => named.create(crd.clone()).await.inspect(log_install)?,
         };
         loop {
@@ -50,7 +50,7 @@ fn log_install(crd: &Value) {
     tracing::info!("installed the CRD {}", Definition(crd).name());
 }
 
-async fn update(named: &Named, present: Value, wanted: &Value) -> Result<Value> {
+async fn update(named: &Named, manager: &str, present: Value, wanted: &Value) -> Result<Value> {
     let (old, new, name) = (Definition(&present), Definition(wanted), Definition(wanted).name());
     let leave = |why: &dyn Display| {
         if let Some(missing) = new.served().find(|ours| old.served().all(|served| served != *ours)) {
@@ -68,6 +68,9 @@ async fn update(named: &Named, present: Value, wanted: &Value) -> Result<Value> 
         return leave(&obstacle);
     }
     let crd = keeping_data(named, old, wanted, hazards).await;
+    if old.is_as_applied(manager, &crd) && old.converts() == Definition(&crd).converts() {
+        return Ok(present);
+    }
     match apply(named, &present, &crd).await {
         // Such as a new default, or a new rule, that does not fit a kept field.
         Err(error) if error.is(ErrorKind::Invalid) && crd != *wanted => {

@@ -46,12 +46,41 @@ async fn an_install_does_not_undo_a_newer_one_that_overtakes_it() {
     let rig = Rig::shared().await;
     rig.install(json!({"a": text()})).await;
     let apply = rig.proxy.delay_request(Match::patch("customresourcedefinitions").times(1));
-    tokio::join!(rig.install(json!({"a": text()})), async {
+    tokio::join!(rig.install(json!({"a": text(), "b": text()})), async {
         apply.wait_hits(1).await;
-        rig.install(json!({"a": text(), "backup": text()})).await;
+        rig.install(json!({"a": text(), "b": text(), "backup": text()})).await;
         apply.lift();
     });
-    assert_eq!(rig.installed_fields().await, json!({"a": text(), "backup": text()}));
+    assert_eq!(rig.installed_fields().await, json!({"a": text(), "b": text(), "backup": text()}));
+}
+
+#[tokio::test]
+async fn an_install_writes_only_if_it_has_something_to_change() {
+    let rig = Rig::shared().await;
+    let with = |pointer: &str, value: Value| {
+        let mut crd = rig.vaults(&[version("v1", true, json!({"a": {"type": "array", "items": text()}}))]);
+        // As `kube` derives them. The server drops both.
+        crd["spec"]["names"]["shortNames"] = json!([]);
+        crd["spec"]["versions"][0]["additionalPrinterColumns"] = json!([]);
+        let (parent, name) = pointer.rsplit_once('/').unwrap();
+        crd.pointer_mut(parent).unwrap()[name] = value;
+        crd
+    };
+    let column = json!({"name": "A", "type": "string", "jsonPath": ".spec.a"});
+    let plain = with("/spec/scope", json!("Namespaced"));
+    start(&plain, rig.options()).await.unwrap();
+    for changed in [
+        with("/metadata/labels", json!({"a": "b"})),
+        with("/spec/names/shortNames", json!([rig.namespace])),
+        with("/spec/versions/0/additionalPrinterColumns", json!([column])),
+        with("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/a/default", json!([])),
+    ] {
+        for (crd, writes) in [(&changed, 1), (&changed, 0), (&plain, 1), (&plain, 0)] {
+            let before = rig.proxy.count(Match::writes());
+            start(crd, rig.options()).await.unwrap();
+            assert_eq!(rig.proxy.count(Match::writes()) - before, writes, "{crd}");
+        }
+    }
 }
 
 #[tokio::test]

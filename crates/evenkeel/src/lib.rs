@@ -44,6 +44,9 @@ mod operator;
 #[doc(hidden)]
 pub mod simulation;
 
+#[cfg(all(test, feature = "cli"))]
+mod testing;
+
 #[cfg(feature = "servers")]
 pub use webhook::{
     admission::Admission,

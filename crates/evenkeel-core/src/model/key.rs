@@ -13,7 +13,7 @@ pub struct Key {
 }
 
 /// No kind has longer names, and the limit keeps a URL short.
-const LONGEST_NAME: usize = 1024;
+pub(crate) const LONGEST_NAME: usize = 1024;
 
 impl Key {
     /// A name in a namespace. An empty namespace is none.

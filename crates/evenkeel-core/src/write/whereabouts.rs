@@ -7,8 +7,8 @@
 use super::{basis::Basis, host::Host, patch::PatchBody, writer::Writer};
 use crate::{
     model::{
-        CacheSpec, Destination, Error, ErrorKind, HashSet, Key, Kind, Result, kind::split_api_version,
-        upstream::kube_core::PartialObjectMeta,
+        CacheSpec, Destination, Error, ErrorKind, HashSet, Key, Kind, Result, key::LONGEST_NAME,
+        kind::split_api_version, upstream::kube_core::PartialObjectMeta,
     },
     object::Record,
 };
@@ -109,6 +109,12 @@ impl ChildScope {
         [&self.namespaces, &self.names].map(|all| all.as_ref().map_or(1, BTreeSet::len)).iter().product()
     }
 
+    /// Each list has a copy of these.
+    fn longest_name(&self) -> usize {
+        let names = [&self.namespaces, &self.names].into_iter().flatten().flatten();
+        names.chain([&self.api_version, &self.kind, &self.plural]).map(String::len).max().unwrap_or_default()
+    }
+
     /// The lists that find all that is there.
     pub fn lists(&self) -> Vec<CacheSpec> {
         let namespaces = self.namespaces.clone().map(Into::into);
@@ -145,6 +151,12 @@ pub fn child_scopes(primary: &Record, kind: &Kind, manager: &str, declared: &[Ch
     if scopes.iter().map(ChildScope::count_of_lists).sum::<usize>() > MOST_LISTS {
         return Err(Error::invalid(format!(
             "the annotation {name} of {kind} {} names over {MOST_LISTS} places; remove it",
+            primary.key
+        )));
+    }
+    if scopes.iter().any(|scope| scope.longest_name() > LONGEST_NAME) {
+        return Err(Error::invalid(format!(
+            "the annotation {name} of {kind} {} has a name of over {LONGEST_NAME} bytes; remove it",
             primary.key
         )));
     }

@@ -34,8 +34,8 @@ impl Cluster {
     ///
     /// # Errors
     ///
-    /// If the text holds no object or cannot be read, nothing is applied. Otherwise it stops at the first object that
-    /// the server refuses, and names it.
+    /// Nothing is applied if the text holds no object, cannot be read, has over a million keys and values, or nests too
+    /// deep: 64 levels are safe. Otherwise it stops at the first object that the server refuses, and names it.
     pub async fn load(&self, yaml: &str) -> Result<()> {
         let objects = documents::parse(yaml).or_cannot("load the YAML")?;
         if objects.is_empty() {

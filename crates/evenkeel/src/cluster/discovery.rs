@@ -33,9 +33,16 @@ use std::{
 /// How long a schema is believed, and how long its lack.
 const SCHEMA_LIFE: Duration = Duration::from_secs(60);
 const LACK_LIFE: Duration = Duration::from_secs(1);
+/// A thousand groups take about 300 KiB. Decoded, a document can take a hundred times its size.
+const LARGEST_DOCUMENT: usize = 2 << 20;
 
 async fn document<T: DeserializeOwned>(transport: &Transport, request: Request) -> Result<T> {
-    serde_json::from_slice(&transport.read(&request).await?).map_err(|error| malformed(error).during(&request))
+    let body = transport.read(&request).await?;
+    if body.len() > LARGEST_DOCUMENT {
+        let fault = format!("a discovery document is over the limit of {} MiB", LARGEST_DOCUMENT >> 20);
+        return Err(malformed(fault).during(&request));
+    }
+    serde_json::from_slice(&body).map_err(|error| malformed(error).during(&request))
 }
 
 pub(crate) async fn discover(transport: &Transport, api_version: &str, kind: &str) -> Result<Kind> {

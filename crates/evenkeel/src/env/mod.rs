@@ -3,6 +3,8 @@
 //! Nothing else in the library may use the system's own, so a simulation that replaces these has replaced them all.
 
 mod background;
+#[cfg(feature = "servers")]
+pub(crate) mod file;
 mod gather;
 mod happening;
 mod logs;

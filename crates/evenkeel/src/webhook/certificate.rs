@@ -2,6 +2,7 @@
 
 use super::keys;
 use crate::{
+    env::file::read_at_most,
     model::{Error, Result},
     wire::config::tls_provider,
 };
@@ -14,7 +15,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 use std::{
-    fmt, fs, io,
+    fmt, io,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -23,6 +24,8 @@ use tokio_rustls::TlsAcceptor;
 
 /// Polling, unlike file notifications, sees through every way of swapping a directory.
 const RELOAD_PERIOD: Duration = Duration::from_secs(1);
+/// All that a mounted Secret can hold.
+const FILE_MEBIBYTES: u64 = 1;
 
 #[derive(Default)]
 pub(crate) struct Certificate(RwLock<Option<Arc<CertifiedKey>>>);
@@ -116,7 +119,9 @@ impl Files {
     /// Says whether the pair or the authority is new.
     fn reload(&mut self) -> Result<bool> {
         let load = || {
-            let read = |name| fs::read(self.directory.join(name)).map_err(|error| format!("{name}: {error}"));
+            let read = |name| {
+                read_at_most(&self.directory.join(name), FILE_MEBIBYTES).map_err(|error| format!("{name}: {error}"))
+            };
             let pair = [read("tls.crt")?, read("tls.key")?];
             if pair != self.loaded || !self.certificate.is_set() {
                 self.certificate.set(&pair[0], &pair[1])?;
@@ -135,7 +140,7 @@ impl Files {
     /// Says whether it is new. One that cannot be read is not one that is gone, so the last one stays.
     fn reload_authority(&mut self) -> bool {
         let path = self.directory.join("ca.crt");
-        let authority = match fs::read(&path) {
+        let authority = match read_at_most(&path, FILE_MEBIBYTES) {
             Ok(authority) => authority,
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             Err(error) => {
@@ -183,6 +188,7 @@ impl Files {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::fs;
 
     #[test]
     fn a_new_authority_is_noticed_and_an_unreadable_one_is_not_taken_for_none() {

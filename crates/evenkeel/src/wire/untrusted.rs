@@ -9,8 +9,14 @@ use crate::model::{
     },
 };
 
+/// All that a Secret can hold, unless its server is not Kubernetes' own.
+const LARGEST: usize = 1 << 20;
+
 /// It does no I/O. A fault completes the sentence "the kubeconfig ...", and quotes no credential.
 pub(crate) fn read(bytes: &[u8]) -> Result<kube::Config, String> {
+    if bytes.len() > LARGEST {
+        return Err(format!("is over the limit of {} MiB; keep only its current context", LARGEST >> 20));
+    }
     let text = str::from_utf8(bytes).map_err(|_| "is not UTF-8; save it as that")?;
     let mut file = Kubeconfig::from_yaml(text).map_err(|error| explain(&error))?;
     let name = file.current_context.clone().filter(|name| !name.is_empty());
@@ -62,6 +68,9 @@ pub(super) fn is_inline(config: &kube::Config) -> bool {
 
 fn explain(error: &KubeconfigError) -> String {
     match error {
+        KubeconfigError::Parse(cause) if is_over_a_limit(cause) => {
+            "is too deep or too large once its aliases are expanded; keep only its current context".into()
+        }
         // The parser's own message quotes the text.
         KubeconfigError::Parse(cause) => {
             let place = cause.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
@@ -69,5 +78,13 @@ fn explain(error: &KubeconfigError) -> String {
         }
         KubeconfigError::CurrentContextNotSet => "has no current-context; set one".into(),
         other => format!("cannot be used: {}; mend it", clip(other.to_string(), 300)),
+    }
+}
+
+fn is_over_a_limit(error: &serde_saphyr::Error) -> bool {
+    use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget, WithSnippet};
+    match error {
+        AliasError { error, .. } | WithSnippet { error, .. } => is_over_a_limit(error),
+        other => matches!(other, Budget { .. } | AliasReplayLimitExceeded { .. }),
     }
 }

@@ -3,7 +3,10 @@
 //! A file is ours only if the record has its path and its digest. A mark inside it would prove nothing, since people
 //! copy `values.yaml` and edit it.
 
-use crate::model::{Error, Result};
+use crate::{
+    env::file::read_at_most,
+    model::{Error, Result},
+};
 use std::{
     collections::BTreeMap,
     fs, io,
@@ -14,18 +17,21 @@ pub(super) const NOTICE: &str =
     "Written by the operator's `manifests` command. Run that again instead of editing this.";
 /// Below its comments, each line is a digest, a space and a path. Later releases must go on reading that.
 const RECORD: &str = ".evenkeel-files";
+const RECORD_MEBIBYTES: u64 = 1;
+/// Of a file that the record names, or that is in the way.
+const FILE_MEBIBYTES: u64 = 64;
 
 /// A path within the directory, and the text.
 pub(super) type File = (String, String);
 
 /// Changes nothing if a file of the user's is in the way.
 pub(super) fn write(directory: &Path, files: &[File]) -> Result<()> {
-    let record = read(&directory.join(RECORD))?.unwrap_or_default();
+    let record = read(&directory.join(RECORD), RECORD_MEBIBYTES)?.unwrap_or_default();
     let earlier = entries(&record);
     let wanted: BTreeMap<&str, String> = files.iter().map(|(path, text)| (path.as_str(), digest(text))).collect();
     for name in wanted.keys().chain(earlier.keys()) {
         let path = directory.join(name);
-        let Some(found) = read(&path)?.as_deref().map(digest) else { continue };
+        let Some(found) = read(&path, FILE_MEBIBYTES)?.as_deref().map(digest) else { continue };
         // One that is already as wanted may come from a run that was interrupted.
         if earlier.get(name) != Some(&found.as_str()) && wanted.get(name) != Some(&found) {
             let cause = if earlier.contains_key(name) { "has been edited" } else { "was not written by `manifests`" };
@@ -58,11 +64,11 @@ fn digest(text: &str) -> String {
     format!("{hash:016x}")
 }
 
-fn read(path: &Path) -> Result<Option<String>> {
+fn read(path: &Path, mebibytes: u64) -> Result<Option<String>> {
     if path.is_symlink() {
         return Err(in_the_way(path, "is a link"));
     }
-    match fs::read(path) {
+    match read_at_most(path, mebibytes) {
         Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into())),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(failed("read", path, &error)),
@@ -95,4 +101,21 @@ fn in_the_way(path: &Path, cause: &str) -> Error {
 
 fn failed(action: &str, path: &Path, error: &io::Error) -> Error {
     Error::config(format!("cannot {action} {}: {error}; mend that, or choose another --output-dir", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzing_no_entry_leads_out_of_the_directory() {
+        evenkeel_core::testing::seeds::fuzz(
+            &[b"# a b\n01 Chart.yaml\r\n02 templates/a.yaml\n03 ../b\n04 /c\n"],
+            |bytes| {
+                for name in entries(&String::from_utf8_lossy(bytes)).keys() {
+                    assert!(!name.starts_with('/') && name.split('/').all(|part| part != ".."), "{name}");
+                }
+            },
+        );
+    }
 }

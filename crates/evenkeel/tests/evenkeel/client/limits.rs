@@ -20,3 +20,18 @@ async fn an_endless_object_is_refused_in_a_get_a_list_and_a_watch() {
     fails(client.list::<Secret>().namespace(&rig.namespace).await, ErrorKind::Unavailable, "limit of 64 MiB");
     rig.pass_barrier(&client).await;
 }
+
+#[tokio::test]
+async fn a_long_discovery_document_and_an_endless_answer_of_a_subresource_are_refused() {
+    let rig = Rig::shared().await;
+    let client = rig.caching_maps().await;
+
+    let resources = format!(r#"{{"resources":[{}{{}}]}}"#, "{},".repeat(1 << 20));
+    let fault = rig.proxy.respond(Match::any(), Reply::status(200).body(resources));
+    fails(client.discover("v1", "Pod").await, ErrorKind::Unavailable, "limit of 2 MiB");
+    fault.lift();
+
+    let _fault = rig.proxy.respond(Match::create("secrets"), Reply::status(201).body(vec![b' '; 65 << 20]));
+    let answer = client.subresource::<Secret>(rig.key("a"), "any").create::<serde_json::Value>(serde_json::json!({}));
+    fails(answer.await, ErrorKind::OutcomeUnknown, "limit of 64 MiB");
+}

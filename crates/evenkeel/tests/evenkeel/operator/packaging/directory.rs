@@ -76,3 +76,12 @@ fn a_damaged_record_removes_nothing_outside_the_directory() {
     manifests("").to("helm", &chart).succeeds();
     assert!(place.path().join("Chart.yaml").exists());
 }
+
+#[test]
+fn a_record_or_a_file_past_the_limits_is_not_read() {
+    for (name, fault) in [(".evenkeel-files", "limit of 1 MiB"), ("values.yaml", "limit of 64 MiB")] {
+        let folder = TempDir::new().unwrap();
+        fs::File::create(folder.path().join(name)).unwrap().set_len(65 << 20).unwrap();
+        manifests("").to("helm", folder.path()).fails(1, fault);
+    }
+}

@@ -1,0 +1,3 @@
+//! Unit tests that span the modules.
+
+mod limits;

@@ -62,10 +62,10 @@ impl Hazard {
 
 impl fmt::Display for Hazard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.versions {
+        match self.versions.as_ref().map(|(old, new)| (printable(old), printable(new))) {
             Some((old, new)) if old == new => write!(f, "{old}: ")?,
             Some((old, new)) => write!(f, "{old}, once written as {new}: ")?,
-            None => return f.write_str(&self.change),
+            None => return f.write_str(&printable(&self.change)),
         }
         for (at, step) in self.path.iter().enumerate() {
             match step {
@@ -74,6 +74,11 @@ impl fmt::Display for Hazard {
                 Step::MapValues => f.write_str(".*")?,
             }
         }
-        write!(f, "{}{}", if self.path.is_empty() { "the object " } else { " " }, self.change)
+        write!(f, "{}{}", if self.path.is_empty() { "the object " } else { " " }, printable(&self.change))
     }
+}
+
+/// A file may have anything for a version or a type, and each hazard must stay on one line.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }

@@ -1,5 +1,8 @@
 use super::*;
-use crate::model::Key;
+use crate::{
+    model::Key,
+    testing::seeds::{fuzz, fuzz_json},
+};
 use serde_json::{Value, json};
 
 fn version(name: &str, storage: bool, spec: Value) -> Value {
@@ -226,4 +229,62 @@ fn a_round_trip_may_respell_a_value_or_drop_an_empty_one_but_not_lose_one() {
     assert_eq!(first_lost_field(&before, &json!({"spec": {"time": "1m", "list": [{"a": 1, "b": 2}]}})), None);
     let lost = first_lost_field(&before, &json!({"spec": {"time": "1m", "list": [{"a": 1}]}}));
     assert_eq!(lost.as_deref(), Some("spec.list[0].b"));
+}
+
+/// Whether the parts that lead to other schemas have the forms that the server demands.
+fn is_schema(schema: &Value) -> bool {
+    let are_schemas = |members: &Value| members.as_object().is_some_and(|members| members.values().all(is_schema));
+    schema.is_object()
+        && schema.get("properties").is_none_or(are_schemas)
+        && schema.get("items").is_none_or(is_schema)
+        && schema.get("additionalProperties").is_none_or(|it| it.is_boolean() || is_schema(it))
+}
+
+#[test]
+fn fuzzing_an_install_keeps_all_that_would_be_destroyed() {
+    let samples = Vec::from_iter(narrowings().into_iter().map(|(wide, narrow, _)| [wide, narrow]));
+    fuzz_json(&samples, |[old, new]| {
+        if !is_schema(&old) || !is_schema(&new) {
+            return;
+        }
+        let (old, mut new) = (with_field(old), with_field(new));
+        assert_eq!(told(&old, &old), [""; 0]);
+        let destructive = |new: &Value| {
+            Vec::from_iter(hazards(Definition(&old), Definition(new)).into_iter().filter(Hazard::destroys_data))
+        };
+        destructive(&new).iter().for_each(|hazard| hazard.undo_in(&mut new));
+        assert_eq!(destructive(&new), [], "from {old} to {new}");
+    });
+}
+
+#[test]
+fn fuzzing_each_hazard_of_any_two_files_is_one_line() {
+    let spec =
+        |kind: &str| json!({"type": "object", "properties": {"f": {"type": kind, "enum": [1], "nullable": true}}});
+    let mut old = crd(&[
+        version("v1", false, spec("number")),
+        version("v2", true, spec("a\nb")),
+        version("\n", false, json!({})),
+    ]);
+    (old["status"], old["spec"]["conversion"]) = (json!({"storedVersions": ["v1"]}), json!({"strategy": "Webhook"}));
+    let new = crd(&[version("v2", false, spec("integer")), version("v3", true, json!({"type": "object"}))]);
+    fuzz_json(&[[old, new, json!({"spec": {"f": 1}})]], |[old, mut new, object]| {
+        for hazard in hazards(Definition(&old), Definition(&new)) {
+            assert!(!hazard.to_string().contains('\n'), "{hazard}");
+            assert!(!hazard.is_used_by(&object) || hazard.version_to_read().is_some(), "{hazard}");
+            hazard.undo_in(&mut new);
+        }
+    });
+}
+
+#[test]
+fn fuzzing_a_checkpoint_counts_for_one_generation() {
+    let crd = |generation: i64, record: Value| json!({"metadata": {"uid": "u", "generation": generation, "annotations": {MIGRATION_ANNOTATION: record}}});
+    fuzz(&[br#"{"version":1,"uid":"u","generation":3,"namespace":"shop","name":"a"}"#], |bytes| {
+        let [present, later] = [3, 4].map(|generation| crd(generation, String::from_utf8_lossy(bytes).into()));
+        let Some(key) = Checkpoint::of(Definition(&present)) else { return };
+        assert_eq!(Checkpoint::of(Definition(&later)), None);
+        let written = crd(3, Checkpoint::after(&key, Definition(&present)).to_annotation());
+        assert_eq!(Checkpoint::of(Definition(&written)), Some(key));
+    });
 }

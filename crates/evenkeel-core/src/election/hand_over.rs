@@ -63,4 +63,18 @@ mod tests {
             assert_eq!(Positions::from_annotation(text, transitions), None, "{text} at {transitions}");
         }
     }
+
+    #[test]
+    fn fuzzing_what_is_read_is_written_the_same_and_serves_one_holder() {
+        crate::testing::seeds::fuzz(&[FORMAT_1.as_bytes()], |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            let Some(positions) = Positions::from_annotation(&text, 5) else { return };
+            assert_eq!(Positions::from_annotation(&text, 6), None);
+            let both = positions.clone().and(&positions);
+            assert!(positions.0.keys().all(|watch| both.get(watch) == positions.get(watch)));
+            if let Some(written) = positions.to_annotation(4) {
+                assert_eq!(Positions::from_annotation(&written, 5), Some(positions));
+            }
+        });
+    }
 }

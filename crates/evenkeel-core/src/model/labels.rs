@@ -143,6 +143,10 @@ impl Requirement {
         if !is_qualified_name(&self.key) {
             return Err(format!("the key {:?} must be {RULE}, after an optional DNS name and '/'", self.key));
         }
+        // The server takes a bound for a label's value, which cannot begin with '-'.
+        if let Test::Above(..0) | Test::Below(..0) = self.test {
+            return Err(format!("{:?} must be compared with a number of at least 0", self.key));
+        }
         if let Test::In(values) | Test::NotIn(values) = &self.test {
             if values.is_empty() {
                 return Err(format!("{:?} needs at least one value", self.key));
@@ -290,6 +294,7 @@ mod tests {
         assert!(fault("a=b,".into()).contains("the key \"\""));
         assert!(fault("a b".into()).contains("needs one of"));
         assert!(fault("a>b".into()).contains("whole number"));
+        assert!(fault("a>-1".into()).contains("at least 0"));
         assert!(fault([("app", "web,admin=true")].into()).contains("the value \"web,admin=true\""));
     }
 

@@ -49,7 +49,7 @@ impl Difference {
 
 /// The entries of an object's `managedFields`.
 pub fn entries(object: &Value) -> impl Iterator<Item = &Value> {
-    object["metadata"]["managedFields"].as_array().into_iter().flatten()
+    object["metadata"]["managedFields"].as_array().into_iter().flatten().filter(|entry| entry.is_object())
 }
 
 /// How many steps of the path an entry's fields follow.

@@ -237,4 +237,21 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzzing_whatever_is_packed_unpacks() {
+        let pod = |name: &str| format!(r#"{{"name":"{name}","image":"registry.example/web:1","ports":[80,443]}}"#);
+        let sample = ["a", "a", "b", "b", "c"].map(|family| format!("{family}{}", pod(family).repeat(4))).join("\n");
+        crate::testing::seeds::fuzz(&[sample.as_bytes()], |bytes| {
+            let (mut packer, mut all) = (Packer { given: PLAIN_BYTES, ..Packer::default() }, Vec::new());
+            for (object, number) in bytes.split(|byte| *byte == b'\n').zip(0..) {
+                let family = object.first().filter(|first| first.is_ascii_lowercase()).map(|first| u64::from(*first));
+                let key = Key::from(format!("{}", number % 7));
+                all.push((object, packer.pack(&key, family, [("app", "web")].into_iter(), object)));
+            }
+            for (object, packed) in all {
+                assert_eq!((&*packed.unpack(), packed.unpacked_len()), (object, object.len()));
+            }
+        });
+    }
 }

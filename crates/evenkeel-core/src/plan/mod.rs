@@ -7,6 +7,8 @@ mod changes;
 mod compose;
 mod draft;
 mod fields;
+#[cfg(test)]
+mod fuzzing;
 mod restarts;
 mod secrets;
 mod trial;

@@ -48,6 +48,7 @@ impl SecretValues {
     pub fn hide_in(&self, change: &mut FieldChange, kind: &Kind) {
         let is_text_of_one = |value: &Value| match value {
             Value::String(text) => self.are_in(text),
+            Value::Number(number) => self.long_ones().any(|value| number.to_string().contains(value)),
             Value::Object(members) => members.keys().any(|name| self.are_in(name)),
             _ => false,
         };
@@ -66,9 +67,20 @@ impl SecretValues {
 
     /// The longest goes first, since one value may be part of another.
     pub fn redact(&self, text: &str) -> String {
-        let spellings = self.long_ones().flat_map(|value| [value.to_owned(), value.escape_debug().to_string()]);
+        let spellings = self.long_ones().flat_map(spellings);
         let mut found: Vec<String> = spellings.filter(|value| text.contains(value.as_str())).collect();
         found.sort_by_key(|value| std::cmp::Reverse(value.len()));
         found.iter().fold(text.to_owned(), |text, value| text.replace(value.as_str(), HIDDEN))
     }
+}
+
+/// As it is, and as a path or a message may have escaped it.
+fn spellings(value: &str) -> [String; 4] {
+    let inside = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
+    [
+        value.into(),
+        value.escape_debug().to_string(),
+        inside(format!("{value:?}")),
+        inside(Value::from(value).to_string()),
+    ]
 }

@@ -1,6 +1,6 @@
 //! Orderings that the simulation meets too rarely.
 
-use super::{Fences, Member, Terms};
+use super::{Fences, Member, Terms, table::Table};
 use crate::{
     election::{Answer, Lease, Move, Timings},
     model::{ClusterId, Key, upstream::jiff::Timestamp},
@@ -50,4 +50,33 @@ fn a_leader_that_is_no_replica_is_replaced() {
     let lease = Lease::parse(&json!({"metadata": metadata, "spec": {"holderIdentity": "evenkeel-shards"}}));
     let now = Instant::now();
     assert_eq!(joined(Some(lease), now, now).0.leader(), "a");
+}
+
+#[test]
+fn fuzzing_no_table_makes_a_replica_take_a_bucket_that_is_held() {
+    let sample = json!({
+        "format": 1, "buckets": 128, "controllers": [], "namespaces": "*", "epoch": "e", "settling": false, "leader": "b",
+        "replicas": {"b": {"beat": 7, "seconds": 15, "buckets": "f0"}, "c": {"beat": 2, "seconds": 9, "buckets": "3", "leaving": true}},
+        "handed": {"buckets": "c", "watches": {"v1/pods": "1207"}},
+    });
+    let (terms, now) = (Terms::new(Vec::new(), "*".into()), Instant::now());
+    crate::testing::seeds::fuzz(&[sample.to_string().as_bytes()], |bytes| {
+        let annotations = json!({"evenkeel.dev/shards": String::from_utf8_lossy(bytes)});
+        let spec = json!({"holderIdentity": "evenkeel-shards", "leaseDurationSeconds": 15});
+        let lease =
+            Lease::parse(&json!({"metadata": {"resourceVersion": "1", "annotations": annotations}, "spec": spec}));
+        let found = Table::on(&lease, &terms).unwrap();
+        let fences = Arc::new(Fences::new(ClusterId(0), &Key::from("lease")));
+        let (who, random) = (("a".into(), terms.clone()), fastrand::Rng::with_seed(0));
+        let mut member = Member::new(who, (Timings::default(), Duration::MAX), fences, random, now);
+        member.hear(Answer::Read(Some(lease)), now);
+        let Move::Write { write, .. } = member.next(now, Timestamp::UNIX_EPOCH) else { return };
+
+        let found = found.expect("it writes over a table that it cannot read");
+        let written = Table::on(&Lease::parse(&write.patch), &terms).unwrap().unwrap();
+        for (name, other) in found.replicas.iter().filter(|(name, other)| *name != "a" && other.seconds > 0) {
+            assert_eq!(written.replicas.get(name), Some(other));
+            assert!((written.held_by("a") & other.buckets).is_empty());
+        }
+    });
 }

@@ -15,6 +15,9 @@ pub fn for_each_seed(count: u64, mut simulate: impl FnMut(fastrand::Rng)) {
 }
 
 /// Gives `parse` the samples, and a hundred corruptions of them for each seed.
+///
+/// Under `tools/fuzz/run`, libFuzzer makes the inputs and this never returns. So call it once, at the end of a test
+/// that has `fuzzing` in its path.
 pub fn fuzz(samples: &[&[u8]], mut parse: impl FnMut(&[u8])) {
     const TOKENS: [&[u8]; 12] = [
         b"\"",
@@ -30,6 +33,8 @@ pub fn fuzz(samples: &[&[u8]], mut parse: impl FnMut(&[u8])) {
         b"340282366920938463463374607431768211455",
         b"e-2147483648",
     ];
+    #[cfg(fuzzing)]
+    driver::take_over(samples, &mut parse);
     samples.iter().for_each(|sample| parse(sample));
     for_each_seed(30, |mut random| {
         for _ in 0..100 {
@@ -49,6 +54,20 @@ pub fn fuzz(samples: &[&[u8]], mut parse: impl FnMut(&[u8])) {
                 bytes.splice(start..end, replacement);
             }
             parse(&bytes);
+        }
+    });
+}
+
+/// As [`fuzz`], for a check that takes several JSON values.
+#[cfg(test)]
+pub(crate) fn fuzz_json<const N: usize>(
+    samples: &[[serde_json::Value; N]],
+    mut check: impl FnMut([serde_json::Value; N]),
+) {
+    let texts: Vec<Vec<u8>> = samples.iter().map(|sample| serde_json::to_vec(&sample[..]).unwrap()).collect();
+    fuzz(&Vec::from_iter(texts.iter().map(Vec::as_slice)), |bytes| {
+        if let Ok(Ok(values)) = serde_json::from_slice::<Vec<_>>(bytes).map(TryInto::try_into) {
+            check(values);
         }
     });
 }

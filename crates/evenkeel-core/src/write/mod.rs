@@ -10,6 +10,8 @@ mod create;
 mod delete;
 mod edit;
 mod finalizer;
+#[cfg(test)]
+mod fuzzing;
 mod host;
 mod intent;
 mod labelled;

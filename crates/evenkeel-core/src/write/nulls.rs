@@ -82,4 +82,16 @@ mod tests {
         keep_free_form_nulls(&mut object, &schema);
         assert_eq!(object, json!({"values": {"a": {"b": null}, "c": null}, "list": [{"d": null}], "typed": {}}));
     }
+
+    #[test]
+    fn fuzzing_no_schema_takes_anything_but_nulls() {
+        let free = json!({FREE_FORM: true, "nullable": true});
+        let schema = json!({"properties": {"a": {"items": free}, "b": {"additionalProperties": free}}});
+        let object = json!({"a": [{"c": null}, null], "b": {"d": null, "e": 1}, "f": null});
+        crate::testing::seeds::fuzz_json(&[[schema, object]], |[schema, object]| {
+            let mut kept = object.clone();
+            keep_free_form_nulls(&mut kept, &schema);
+            assert_eq!(without_nulls(kept), without_nulls(object));
+        });
+    }
 }

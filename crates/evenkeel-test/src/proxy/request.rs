@@ -170,3 +170,21 @@ fn selected_name(selector: &str) -> Option<String> {
     let name = selector.split(',').find_map(|term| term.strip_prefix("metadata.name="))?;
     Some(name.trim_start_matches('=').to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzing_only_a_get_of_one_object_is_no_list_or_watch() {
+        let samples: [&[u8]; 2] =
+            [b"/apis/g/v1/namespaces/n/ks/a%2Fb/status", b"/api/v1/ks?watch=1&fieldSelector=metadata.name%3Da"];
+        evenkeel_core::testing::seeds::fuzz(&samples, |bytes| {
+            let Some(target) = Uri::try_from(bytes).ok().and_then(|uri| Target::parse(&Method::GET, &uri, b"")) else {
+                return;
+            };
+            assert!(!target.resource.is_empty());
+            assert!(if target.verb == Verb::Get { !target.name.is_empty() } else { target.subresource.is_empty() });
+        });
+    }
+}

@@ -246,13 +246,15 @@ impl<'a> Cursor<'a> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn fuzzing_never_panics() {
+    fn fuzzing_each_line_that_is_written_can_be_read() {
         let samples = [
             "# HELP a_total \"é\\\n# TYPE a_total counter\na_total { b = \"é\\\"\", } 1 1798273981005".as_bytes(),
             b"# UNIT a_s s\n{\"a.b\",c=\"d\"} +Inf 1.5 # {e=\"f\"} 1 2\n# EOF\n",
         ];
         evenkeel_core::testing::seeds::fuzz(&samples, |bytes| {
-            super::append(&mut String::new(), &String::from_utf8_lossy(bytes))
+            let mut out = String::new();
+            super::append(&mut out, &String::from_utf8_lossy(bytes));
+            assert!(out.split('\n').all(|line| super::parse(line).is_some() && line != "# EOF"), "{out}");
         });
     }
 }

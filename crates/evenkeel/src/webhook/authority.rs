@@ -56,8 +56,10 @@ impl Authorities {
         if let Ok(Format { format: format @ (0 | 2..) }) = serde_json::from_slice(&json) {
             return Err(Error::config(format!("it has the format {format} of a later release; upgrade, or delete it")));
         }
-        let sound =
-            |stored: &Self| stored.authorities.iter().all(|one| one.issued < one.expires && one.expires <= END_OF_TIME);
+        let sound = |stored: &Self| {
+            stored.format == FORMAT
+                && stored.authorities.iter().all(|one| one.issued < one.expires && one.expires <= END_OF_TIME)
+        };
         serde_json::from_slice(&json).ok().filter(sound).ok_or_else(|| damaged(ENTRY))
     }
 
@@ -183,6 +185,20 @@ mod tests {
 
         let fault = |json| Authorities::from_secret(&secret(json)).err().unwrap().to_string();
         assert!(fault(json!({"format": 2})).contains("later release"));
+        // serde also reads a struct from a list.
+        assert!(fault(json!([2, []])).contains("damaged"));
         assert!(fault(json!({"format": 1, "authorities": "marked"})).contains("damaged (authorities.json)"));
+    }
+
+    #[test]
+    fn fuzzing_what_is_read_is_written_the_same_and_changes_only_later() {
+        let one = |issued: u64| json!({"name": "n", "issued": issued, "expires": issued + 90, "certificate": "c", "key": "k"});
+        let sample = json!({"format": 1, "authorities": [one(1), one(61)]}).to_string();
+        evenkeel_core::testing::seeds::fuzz(&[sample.as_bytes()], |bytes| {
+            let Ok(read) = Authorities::from_secret(&json!({"data": {ENTRY: STANDARD.encode(bytes)}})) else { return };
+            assert!(Authorities::from_secret(&read.to_secret()).is_ok_and(|again| again == read));
+            assert!(read.next_change(70).is_none_or(|at| (71..=END_OF_TIME).contains(&at)));
+            assert_eq!(read.signer(70).is_some(), !read.authorities.is_empty());
+        });
     }
 }

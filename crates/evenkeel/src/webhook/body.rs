@@ -137,4 +137,17 @@ mod tests {
             assert_eq!(size.of(text), 6, "cut at {cut}");
         }
     }
+
+    #[test]
+    fn fuzzing_chunking_never_changes_a_size() {
+        evenkeel_core::testing::seeds::fuzz(&[br#"{"a\u003c\\u\"\n":1}"#], |text| {
+            let mut size = Size::default();
+            let in_parts = (0..=text.len())
+                .step_by(3)
+                .chain([text.len()])
+                .map(|end| size.of(&text[..end]))
+                .fold(0, |_, last| last);
+            assert_eq!(in_parts, Size::default().of(text));
+        });
+    }
 }

@@ -260,14 +260,19 @@ mod tests {
         }
     }
 
+    fn chunking_never_matters(encoding: Encoding, sample: &[u8]) {
+        let split = |bytes: &[u8], chunk| split(encoding, bytes, chunk).ok();
+        evenkeel_core::testing::seeds::fuzz(&[sample], |bytes| assert_eq!(split(bytes, 3), split(bytes, usize::MAX)));
+    }
+
     #[test]
-    fn fuzzing_never_panics_and_chunking_never_matters() {
-        for (encoding, sample) in [(Encoding::Json, JSON), (Encoding::Protobuf, PROTOBUF)] {
-            let split = |bytes: &[u8], chunk| split(encoding, bytes, chunk).ok();
-            evenkeel_core::testing::seeds::fuzz(&[sample], |bytes| {
-                assert_eq!(split(bytes, 3), split(bytes, usize::MAX))
-            });
-        }
+    fn fuzzing_lists_in_json() {
+        chunking_never_matters(Encoding::Json, JSON);
+    }
+
+    #[test]
+    fn fuzzing_lists_in_protobuf() {
+        chunking_never_matters(Encoding::Protobuf, PROTOBUF);
     }
 
     #[test]

@@ -1,6 +1,6 @@
-//! Corrupt responses never panic, and how they are chunked never matters.
+//! Corrupt responses and kubeconfigs never panic, and how a response is chunked never matters.
 
-use super::events::Events;
+use super::{events::Events, status::Refusal, untrusted};
 use crate::model::{Kind, upstream::api::core::v1::Pod};
 use evenkeel_core::{
     object::{
@@ -44,7 +44,9 @@ fn read(scan: &Scan, bytes: &[u8], format: &Format) {
     let (kind, head) = (Kind::of::<Pod>(), &scan.head);
     let _ = (head.uid(), head.controller(), head.labels().count());
     for extent in [Extent::Metadata, Extent::WithoutManagedFields, Extent::Everything] {
-        let _ = decode::decode::<Pod>(bytes, format, (&kind, &head.key), extent);
+        // `decode` turns a panic into an error.
+        let fault = decode::decode::<Pod>(bytes, format, (&kind, &head.key), extent).err();
+        assert!(fault.is_none_or(|fault| !fault.to_string().contains("`Deserialize` panicked")));
     }
     let _ = decode::decode::<Value>(bytes, format, (&kind, &head.key), Extent::Everything);
 }
@@ -71,9 +73,36 @@ fn heads_and_objects_in_protobuf() {
     });
 }
 
+/// The first byte chooses among kinds that have every special type of the tables between them.
 #[test]
-fn watch_frames() {
-    let objects = |encoding, bytes: &[u8], chunk| {
+fn other_objects_in_protobuf_decode_if_they_pass_the_check() {
+    let kinds = [
+        ("v1", "Pod"),
+        ("v1", "Secret"),
+        ("v1", "Service"),
+        ("v1", "Node"),
+        ("apps/v1", "Deployment"),
+        ("apps/v1", "ControllerRevision"),
+        ("events.k8s.io/v1", "Event"),
+        ("certificates.k8s.io/v1", "CertificateSigningRequest"),
+    ];
+    let kinds = kinds.map(|(api_version, name)| Kind::namespaced(api_version, name, "any"));
+    let samples = Vec::from_iter((0..8).map(|kind| [vec![kind], protobuf()].concat()));
+    fuzz(&Vec::from_iter(samples.iter().map(Vec::as_slice)), |bytes| {
+        let Some((kind, bytes)) = bytes.split_first() else { return };
+        let kind = &kinds[usize::from(*kind) % kinds.len()];
+        let message = decode::message(kind, false).unwrap();
+        let read = decode::decode::<Value>(bytes, &Format::Protobuf(message), (kind, &"a".into()), Extent::Everything);
+        match (message.check(bytes), read) {
+            (Ok(_), Err(error)) => assert!(error.to_string().contains("embedded JSON"), "{error}"),
+            (Err(error), Ok(_)) => panic!("only the check fails: {error}"),
+            _ => {}
+        }
+    });
+}
+
+fn watch_frames(encoding: Encoding, event: &[u8]) {
+    let objects = |bytes: &[u8], chunk| {
         let (mut events, mut found) = (Events::new(encoding), Vec::new());
         for chunk in bytes.chunks(chunk) {
             events.push(chunk).ok()?;
@@ -83,15 +112,54 @@ fn watch_frames() {
         }
         Some(found)
     };
-    let types = field(1, &[&field(1, &[b"v1"]), &field(2, &[b"Pod"])]);
-    let event =
-        [field(1, &[b"ADDED"]), field(2, &[&field(1, &[b"k8s\0", &types, &field(2, &[&protobuf()])])])].concat();
-    let frames = [&(event.len() as u32).to_be_bytes()[..], &event].concat().repeat(2);
-    let lines = br#"{"type":"ADDED","object":{"metadata":{"name":"a\n"}}}
-"#
-    .repeat(2);
-    for (encoding, sample) in [(Encoding::Protobuf, frames), (Encoding::Json, lines)] {
-        assert_eq!(objects(encoding, &sample, 5).unwrap().len(), 2);
-        fuzz(&[&sample], |bytes| assert_eq!(objects(encoding, bytes, 7), objects(encoding, bytes, usize::MAX)));
-    }
+    assert_eq!(objects(&event.repeat(2), 5).unwrap().len(), 2);
+    fuzz(&[&event.repeat(2)], |bytes| assert_eq!(objects(bytes, 7), objects(bytes, usize::MAX)));
+}
+
+fn envelope(kind: &[u8], object: &[u8]) -> Vec<u8> {
+    [&b"k8s\0"[..], &field(1, &[&field(1, &[b"v1"]), &field(2, &[kind])]), &field(2, &[object])].concat()
+}
+
+#[test]
+fn watch_frames_in_protobuf() {
+    let event = [field(1, &[b"ADDED"]), field(2, &[&field(1, &[&envelope(b"Pod", &protobuf())])])].concat();
+    watch_frames(Encoding::Protobuf, &[&(event.len() as u32).to_be_bytes()[..], &event].concat());
+}
+
+#[test]
+fn watch_frames_in_json() {
+    watch_frames(Encoding::Json, concat!(r#"{"type":"ADDED","object":{"metadata":{"name":"a\n"}}}"#, "\n").as_bytes());
+}
+
+#[test]
+fn refusals_make_short_errors() {
+    let json =
+        br#"{"message":"a is invalid","reason":"Invalid","code":422,"details":{"name":"n/a","retryAfterSeconds":1,
+        "causes":[{"reason":"FieldValueInvalid","message":"Invalid value: \"x\": too long","field":"data[k]"}]}}"#;
+    let protobuf =
+        envelope(b"Status", &[&field(3, &[b"gone"])[..], &field(4, &[b"Expired"]), b"\x30\x9a\x03"].concat());
+    fuzz(&[json, &protobuf], |body| {
+        let encoding = if body.starts_with(b"k8s") { Encoding::Protobuf } else { Encoding::Json };
+        for holds_secrets in [false, true] {
+            let refusal = Refusal { code: None, retry_after: None, encoding, body, holds_secrets, subject: Some("a") };
+            assert!(refusal.into_error().to_string().chars().count() < 2500);
+        }
+    });
+}
+
+#[test]
+fn kubeconfigs_in_secrets_name_no_program_and_no_file() {
+    let sample = |user: &str| {
+        format!(
+            "current-context: a\ncontexts: [{{name: a, context: {{cluster: &b b, user: c}}}}]\nclusters:\n- name: *b\n  \
+             cluster: {{server: 'https://127.0.0.1:1', certificate-authority: ''}}\nusers:\n- name: c\n  user: {user}\n\
+             ---\nusers: [{{name: d, user: {{exec: {{command: e}}, client-key: f}}}}]\n"
+        )
+    };
+    let [good, bad] = ["{token: t}", "{tokenFile: t}"].map(sample);
+    assert!(untrusted::read(good.as_bytes()).is_ok());
+    fuzz(&[good.as_bytes(), bad.as_bytes()], |bytes| match untrusted::read(bytes) {
+        Ok(config) => assert!(untrusted::is_inline(&config)),
+        Err(fault) => assert!(fault.chars().count() < 400, "{fault}"),
+    });
 }

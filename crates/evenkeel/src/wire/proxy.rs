@@ -159,4 +159,19 @@ mod tests {
             [None, None, "http://own".parse().ok()]
         );
     }
+
+    #[test]
+    fn fuzzing_a_star_exempts_all_and_an_address_keeps_no_login() {
+        let sample = b"socks5://a:b%40@web.example:443 .example,*.b:80,10.0.0.0/8,[::1]:443";
+        evenkeel_core::testing::seeds::fuzz(&[sample, b"http://[::ffff:10.0.0.1] 10.0.0.1:"], |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            let Some((Ok(url), exempt)) = text.split_once(' ').map(|(url, rest)| (url.parse::<Uri>(), rest)) else {
+                return;
+            };
+            let environment =
+                Environment { https: Some("p".into()), http: Some("p".into()), exempt: format!("{exempt},*") };
+            assert_eq!(environment.proxy_for(&url), None);
+            assert!(Proxy::new(&url).ok().is_none_or(|proxy| !proxy.address.to_string().contains('@')));
+        });
+    }
 }

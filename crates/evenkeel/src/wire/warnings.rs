@@ -41,3 +41,16 @@ fn only_names_a_field(text: &str) -> bool {
     let field = ["unknown field \"", "duplicate field \""].into_iter().find_map(|start| text.strip_prefix(start));
     field.and_then(|field| field.strip_suffix('"')).is_some_and(|field| !field.contains([' ', '"']))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzing_what_the_server_quotes_is_unquoted() {
+        evenkeel_core::testing::seeds::fuzz(&[br#"299 - "unknown field \"a\\b\"""#], |bytes| {
+            let text = unquote(&String::from_utf8_lossy(bytes));
+            assert_eq!(unquote(&format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))), text);
+        });
+    }
+}

@@ -192,3 +192,24 @@ impl Form {
         bytes.into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzing_a_target_loses_no_part_of_its_path() {
+        let samples: [&[u8]; 2] =
+            [b"/apis/g/v1/namespaces/n/ks/a%2Fb/status?watch=1&limit=5", b"/api/v1/namespaces/n/finalize"];
+        evenkeel_core::testing::seeds::fuzz(&samples, |bytes| {
+            let Ok(request) = http::Request::get(bytes).body(Bytes::new()).map(Request::new) else { return };
+            let Some(Target { group, version, namespace, plural, name, subresource }) = request.target() else {
+                return;
+            };
+            let within = if namespace.is_empty() { "" } else { "namespaces" }.to_owned();
+            let mut parts = vec![group, version, within, namespace, plural, name, subresource];
+            parts.retain(|part| !part.is_empty());
+            assert_eq!(parts.join("/"), request.segments[1..].join("/"));
+        });
+    }
+}

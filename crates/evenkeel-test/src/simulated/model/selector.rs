@@ -115,3 +115,47 @@ pub fn parse_fields(text: &str) -> Result<Vec<FieldTest>, Failure> {
     let tests: Result<_, ()> = text.split(',').filter(|term| !term.is_empty()).map(test).collect();
     tests.map_err(|()| Failure::bad_request(format!("invalid selector: '{text}'")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn fuzzing_the_librarys_label_selectors_mean_the_same_here() {
+        evenkeel_core::testing::seeds::fuzz(
+            &[b"a>-1", b"a=b,c!=d,!e,f", b"example.com/g in (h, i),a notin (b,),c>1,c<3,f==b"],
+            |bytes| {
+                let text = String::from_utf8_lossy(bytes);
+                let (given, theirs) =
+                    (Labels::parse(&text), evenkeel_core::model::Labels::from(&*text).into_selector());
+                let Ok(theirs) = theirs else { return };
+                let sent = Labels::parse(&theirs.to_string()).unwrap();
+                for labels in
+                    [json!({}), json!({"a": "b", "f": ""}), json!({"a": "", "c": "2", "f": "b", "example.com/g": "h"})]
+                {
+                    let (wanted, object) =
+                        (theirs.matches(|key| labels[key].as_str()), json!({"metadata": {"labels": labels}}));
+                    assert!(
+                        given.iter().chain([&sent]).all(|ours| ours.matches(&object) == wanted),
+                        "{text} on {labels}"
+                    );
+                }
+            },
+        );
+    }
+
+    #[test]
+    fn fuzzing_the_librarys_field_selectors_mean_the_same_here() {
+        evenkeel_core::testing::seeds::fuzz(&[b"metadata.name==a,spec.nodeName!=,b=c"], |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            let _ = parse_fields(&text);
+            let sent = evenkeel_core::model::fields::Fields::parse(&text).unwrap_or_default().to_string();
+            if !sent.contains('\\') {
+                let term =
+                    |test: FieldTest| format!("{}{}{}", test.field, if test.equal { "=" } else { "!=" }, test.value);
+                assert_eq!(Vec::from_iter(parse_fields(&sent).unwrap().into_iter().map(term)).join(","), sent);
+            }
+        });
+    }
+}

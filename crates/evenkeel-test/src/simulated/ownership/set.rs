@@ -205,3 +205,19 @@ impl Set {
         Value::Object(fields)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzing_what_is_encoded_decodes_the_same() {
+        let sample = br#"{"f:spec":{".":{},"f:ports":{"k:{\"port\":80}":{"f:port":{}},"v:1":{},"x:":{}}}}"#;
+        evenkeel_core::testing::seeds::fuzz(&[sample], |bytes| {
+            let Some(set) = serde_json::from_slice(bytes).ok().and_then(|fields| Set::decode(&fields)) else { return };
+            if set.has_children() {
+                assert_eq!(Set::decode(&set.clone().encode()).map(|again| again.paths()), Some(set.paths()));
+            }
+        });
+    }
+}

@@ -38,9 +38,12 @@ mod tests {
     }
 
     #[test]
-    fn fuzzing_never_panics() {
+    fn fuzzing_a_part_of_zero_changes_nothing() {
         evenkeel_core::testing::seeds::fuzz(&[b"1h2m3.5s", "+.5µs".as_bytes(), b"0"], |bytes| {
-            drop(parse(&String::from_utf8_lossy(bytes)))
+            let text = String::from_utf8_lossy(bytes);
+            if let Ok(duration) = parse(&text) {
+                assert_eq!(parse(&format!("{text}0s")), Ok(duration), "{text}");
+            }
         });
     }
 

@@ -332,10 +332,24 @@ mod tests {
             ("--leader-election-id Shop", "cannot be a Lease's name"),
             ("--leader-election-id a..b", "cannot be a Lease's name"),
             ("--leader-election-id=", "cannot be a Lease's name"),
+            (&format!("--leader-election-id={}", "a".repeat(254)), "at most 253"),
+            ("--hot-set-budget 16Ei", "write it as a memory limit"),
             ("--image a manifests", "unexpected argument '--image'"),
             ("manifest", "manifests"),
         ] {
             assert!(read(line).unwrap_err().contains(fault), "{line}: {}", read(line).unwrap_err());
         }
+    }
+
+    #[test]
+    fn fuzzing_an_address_is_read_as_it_is_printed() {
+        evenkeel_core::testing::seeds::fuzz(
+            &[b":8080", b"localhost:0", b"[::1%2]:443", b"127.0.0.1:1", b"0"],
+            |text| {
+                if let Ok(Address(Some(read))) = address(&String::from_utf8_lossy(text)) {
+                    assert_eq!(address(&read.to_string()), Ok(Address(Some(read))));
+                }
+            },
+        );
     }
 }

@@ -36,6 +36,7 @@ pub fn check(metadata: &Value, record: bool) -> Result<Vec<String>> {
     present.extend(features(metadata));
     present.extend(flags(&target.join("debug/site-operator"), "operator", &[])?);
     present.extend(flags(&target.join("debug/evenkeel"), "evenkeel", &[])?);
+    present.extend(chart_values(&target.join("debug/site-operator"), &target.join("surface-chart"))?);
     present.extend(names()?);
 
     let mut kept: BTreeSet<String> = fs::read_to_string(SNAPSHOT).unwrap_or_default().lines().map(Into::into).collect();
@@ -72,6 +73,9 @@ fn items(docs: &Path, name: &str) -> Result<Vec<String>> {
         // An enum's variants, and a trait's methods, have lines of their own, so that more can be added.
         let found = (declarations.map(|line| line.split(" {").next().unwrap_or_default().to_owned()))
             .chain(between(inherent, "class=\"code-header\">", "</h"))
+            .chain(
+                between(inherent, "class=\"structfield section-header\">", "</code>").map(|it| it.replace('§', "pub ")),
+            )
             .chain(between(inherent, "id=\"reexport.", "\"").map(|name| format!("pub use {name}")))
             .chain(
                 between(traits, "class=\"code-header\">", "</h")
@@ -129,6 +133,21 @@ fn flags(program: &Path, name: &str, command: &[&str]) -> Result<Vec<String>> {
         lines.extend(flags(program, name, &[command, &[sub]].concat())?);
     }
     Ok(lines)
+}
+
+/// Each value of a chart that has them all, with its type.
+fn chart_values(program: &Path, folder: &Path) -> Result<Vec<String>> {
+    fn under(prefix: &str, schema: &Value) -> Vec<String> {
+        let members = schema["properties"].as_object().into_iter().flatten();
+        let lines = members.map(|(name, member)| {
+            let line = format!("{prefix}{name} {}", member["type"].as_str().unwrap_or("any"));
+            [vec![line], under(&format!("{prefix}{name}."), member)].concat()
+        });
+        lines.flatten().collect()
+    }
+    let args = ["manifests", "--metrics-secure", "--with-cert-manager", "--format=helm", "--output-dir"];
+    printed(Command::new(program).args(args).arg(folder))?;
+    Ok(under("value: ", &serde_json::from_slice(&fs::read(folder.join("values.schema.json"))?)?))
 }
 
 /// Metrics and routes, from the string literals that define them.

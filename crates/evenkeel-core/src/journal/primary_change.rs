@@ -7,7 +7,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PrimaryChange {
-    /// Its spec has changed.
+    /// It has a new `metadata.generation` or, if its kind has none, any change.
     Edited,
     /// It has begun to terminate, or has left the cache.
     Going,

@@ -135,7 +135,6 @@ impl Connection {
         }
     }
 
-    #[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the debug page asks"))]
     pub fn destination(&self) -> Destination {
         Destination { cluster: self.name.clone(), account: self.account.as_ref().map(Reference::to) }
     }

@@ -221,7 +221,7 @@ impl Driver {
     fn spawn(&mut self, started: Started) {
         env::note_wake_up();
         self.meters.wait_time.observe(started.waited.as_secs_f64());
-        self.runner.emit(&started.key, Phase::Started(&started));
+        self.runner.emit(&started.key, Phase::Started(&started, &|cache| self.runner.place_of(cache)));
         let Started { key, cause, .. } = started;
         // At this level, so that no filter that lets a line through takes the object's name from it.
         let span = tracing::error_span!("run", controller = self.runner.name(), object = %key, %cause);

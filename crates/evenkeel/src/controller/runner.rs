@@ -25,7 +25,7 @@ use crate::{
     cluster::{Cache, remote::Links},
     env::{self, Happening, Phase},
     model::{
-        CacheSpec, ErrorKind, Freshness, Key, Result, Shape,
+        CacheId, CacheSpec, Destination, ErrorKind, Freshness, Key, Result, Shape,
         panic::{contain, contain_async},
         shard::bucket_of,
     },
@@ -147,6 +147,12 @@ impl Runner {
 
     pub fn demand(&self) -> &Demand {
         &self.mandate.demand
+    }
+
+    /// The cluster and identity of a cache, unless they are the controller's own.
+    pub fn place_of(&self, cache: CacheId) -> Option<Destination> {
+        let place = self.demand().watch_of_cache(cache)?.client.connection.destination();
+        (place != self.client.connection().destination()).then_some(place)
     }
 
     pub fn name(&self) -> &str {

@@ -1,6 +1,6 @@
 //! What the logs and the debug page are told. It is all borrowed, so it costs little when nobody wants it.
 
-use crate::model::{CacheSpec, Destination, Error, Key, Kind};
+use crate::model::{CacheId, CacheSpec, Destination, Error, Key, Kind};
 use evenkeel_core::{
     election,
     journal::Report,
@@ -85,7 +85,8 @@ pub(crate) enum Happening<'a> {
 /// What happens to one primary.
 #[cfg_attr(not(feature = "servers"), expect(dead_code, reason = "only the debug page reads all of it"))]
 pub(crate) enum Phase<'a> {
-    Started(&'a Started),
+    /// With a way to find the place of the change that woke it, which is as for `Acted`.
+    Started(&'a Started, &'a dyn Fn(CacheId) -> Option<Destination>),
     /// With the place of the call, unless that is the controller's own cluster and identity.
     Acted(Act<'a>, Option<&'a Destination>),
     /// `code` is the run, or the part of it that failed.

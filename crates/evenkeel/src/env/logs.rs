@@ -90,7 +90,9 @@ fn of_act(act: &Act<'_>, place: impl tracing::Value) {
 /// What comes from within a run has the controller and the object in its span.
 fn of_primary(controller: &str, object: &Key, phase: &Phase<'_>) {
     match phase {
-        Phase::Started(run) => debug!(controller, %object, cause = %run.cause, "a run starts after {:?}", run.waited),
+        Phase::Started(run, _) => {
+            debug!(controller, %object, cause = %run.cause, "a run starts after {:?}", run.waited)
+        }
         Phase::Acted(act, place) => of_act(act, place.map(tracing::field::display)),
         Phase::Failed { code, message } => error!("{code} failed: {message}"),
         Phase::Ended { ending, took, report, .. } => {

@@ -100,7 +100,8 @@ impl Options {
         self
     }
 
-    /// Works in the namespaces with these labels as they come and go, in place of [`namespaces`](Self::namespaces).
+    /// Works in the namespaces with these labels as they come and go. The start fails if
+    /// [`namespaces`](Self::namespaces) is given too.
     ///
     /// Each has watches of its own. One that ceases to match is left as it is: nothing there is deleted or cleaned up. But
     /// one that is terminating is served until the operator's finalizers in it are done.
@@ -126,6 +127,7 @@ impl Options {
 
     /// Has the replicas divide the primaries of each [`sharded`](crate::Controller::sharded) controller among them. One of
     /// them runs the other controllers and the tasks. It turns the election on, and uses its Lease and its timings.
+    /// A later `shard(false)` leaves the election on, and a later `leader_elect(false)` alone fails the start.
     ///
     /// Replicas that shard and replicas that only elect never work at once, so a rolling update may turn it on or off.
     pub fn shard(self, shard: bool) -> Self {
@@ -156,7 +158,8 @@ impl Options {
         Self { connecting: Connecting { request_timeout: limit, ..self.connecting }, ..self }
     }
 
-    /// As [`ClientBuilder::rate_limit`](crate::ClientBuilder::rate_limit), for all of the operator's requests together.
+    /// As [`ClientBuilder::rate_limit`](crate::ClientBuilder::rate_limit), for all of the operator's requests to its own
+    /// cluster together. Other clusters have no limit.
     pub fn rate_limit(self, per_second: f64, burst: u32) -> Self {
         Self { connecting: Connecting { rate: Some(Rate { per_second, burst }), ..self.connecting }, ..self }
     }

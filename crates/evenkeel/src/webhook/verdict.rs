@@ -87,6 +87,7 @@ impl Verdict {
     }
 
     /// The path and the reason of each fault in a field, in order. It is empty for a plain denial.
+    /// A caller of the API finds that reason in the `message` of a [`FieldFault`](crate::FieldFault).
     pub fn field_faults(&self) -> Vec<(&str, &str)> {
         self.faults.iter().map(|(field, reason)| (field.as_str(), reason.as_str())).collect()
     }

@@ -7,7 +7,7 @@ use tracing::{Span, field::Empty};
 /// A program's filter names it, so it must not follow this module's path.
 pub(crate) const TARGET: &str = "evenkeel::request";
 
-/// It is never entered, so it shows in no line of the log. Its fields follow OpenTelemetry's conventions for HTTP.
+/// It is never entered, so it shows in no line of the log. Its dotted fields follow OpenTelemetry's conventions.
 ///
 /// It has no query, header, body or message of the server's, since any of those may hold a secret.
 pub(super) struct RequestSpan(Span);

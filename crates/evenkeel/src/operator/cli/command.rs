@@ -3,8 +3,11 @@
 use super::manifest_flags::ManifestFlags;
 use std::path::PathBuf;
 
+pub(super) const CRDS: &str = "crds";
 pub(super) const MANIFESTS: &str = "manifests";
-pub(super) const COMMANDS: [&str; 4] = ["crds", MANIFESTS, "plan", "migrate"];
+pub(super) const PLAN: &str = "plan";
+pub(super) const MIGRATE: &str = "migrate";
+pub(super) const COMMANDS: [&str; 4] = [CRDS, MANIFESTS, PLAN, MIGRATE];
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

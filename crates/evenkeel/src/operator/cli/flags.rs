@@ -1,7 +1,7 @@
 //! The flags of every operator. Their names are part of the API.
 
 use super::{
-    command::{COMMANDS, Command, MANIFESTS},
+    command::{COMMANDS, CRDS, Command, MANIFESTS, MIGRATE, PLAN},
     duration,
     own::OwnFlags,
 };
@@ -55,7 +55,7 @@ pub(super) struct Flags {
     /// Exit if a cache has not synced in this time
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration::parse)]
     cache_sync_timeout: Duration,
-    /// The most requests a second, apart from watches, the Lease and webhook handlers; 0 or less is no limit
+    /// The most requests a second to this cluster, apart from watches, the Lease and webhook handlers; 0 or less is no limit
     #[arg(long, value_name = "NUMBER", default_value = "0", allow_negative_numbers = true)]
     kube_api_qps: f64,
     /// How many requests may go at once before --kube-api-qps applies
@@ -182,6 +182,23 @@ impl fmt::Display for Given {
     }
 }
 
+/// Each command takes the Deployment's whole command line, and its help shows what matters to it.
+fn for_command(command: &str, flag: Arg) -> Arg {
+    let id = flag.get_id().as_str();
+    let is_shown = match command {
+        MANIFESTS => true,
+        _ if CONNECTING.contains(&id) => true,
+        CRDS => flag.is_global_set(),
+        PLAN => ["namespace", "namespace_selector", "install_namespace"].contains(&id),
+        _ => false,
+    };
+    match (command, id) {
+        (MIGRATE, "kube_api_qps") => flag.default_value("50"),
+        (MIGRATE, "kube_api_burst") => flag.default_value("10"),
+        _ => flag.hide(!is_shown),
+    }
+}
+
 impl Flags {
     /// For a command line with none but ours.
     pub fn read(operator: &str, args: Vec<OsString>) -> Result<(Self, Options), clap::Error> {
@@ -198,12 +215,9 @@ impl Flags {
     ) -> Result<(Self, Options, ArgMatches), clap::Error> {
         let mut command = command.bin_name(operator).no_binary_name(true).subcommand_negates_reqs(!own.is_empty());
         let all: Vec<Arg> = Self::command().get_arguments().cloned().collect();
-        // Each takes the Deployment's whole command line, and its help shows what matters to it.
         for name in COMMANDS {
-            let local = all.iter().filter(|flag| !flag.is_global_set());
-            let is_shown = |flag: &Arg| name == MANIFESTS || CONNECTING.contains(&flag.get_id().as_str());
-            let local = local.map(|flag| flag.clone().hide(!is_shown(flag)));
-            command = command.mut_subcommand(name, |subcommand| own.add_to(subcommand.args(local)));
+            let flags = all.iter().map(|flag| for_command(name, flag.clone()));
+            command = command.mut_subcommand(name, |subcommand| own.add_to(subcommand.args(flags)));
         }
         // `Operator::args` may have been given the program's name too.
         if args.first().is_some_and(|first| first == operator || std::env::args_os().next().as_ref() == Some(first)) {
@@ -278,6 +292,13 @@ mod tests {
     fn read(line: &str) -> Result<Options, String> {
         let args = line.split_whitespace().map(Into::into).collect();
         Flags::read("op", args).map(|(_, options)| options).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_migration_is_paced_unless_it_is_told_otherwise() {
+        let rate = |line| read(line).unwrap().connecting.rate.map(|rate| (rate.per_second, rate.burst));
+        assert_eq!([rate("migrate"), rate("--kube-api-qps=5 migrate")], [Some((50.0, 10)), Some((5.0, 10))]);
+        assert_eq!([rate("migrate --kube-api-qps=0"), rate("plan"), rate("")], [None; 3]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use super::{command::PlanFormat, documents, output::print};
 use crate::{
     cluster::Connection,
     env::Telemetry,
-    model::{Error, Result, pacer::Rate},
+    model::{Error, Result},
     operator::{checked::CheckedOperator, declare::Operator, manifests, options::Options, upgrade},
 };
 use evenkeel_core::crd::Definition;
@@ -16,8 +16,6 @@ use std::{
 };
 
 const LARGEST_FILE: usize = 64 << 20;
-/// Unless `--kube-api-qps` gives another.
-const MIGRATION_RATE: Rate = Rate { per_second: 50.0, burst: 10 };
 
 pub(super) enum Finding {
     Nothing,
@@ -88,7 +86,7 @@ fn crds_in(path: &Path) -> Result<Vec<Value>> {
     Ok(crds)
 }
 
-pub(super) async fn migrate(operator: Operator, mut options: Options) -> Result<()> {
+pub(super) async fn migrate(operator: Operator, options: Options) -> Result<()> {
     if options.namespaces.is_some() || options.namespace_selector.is_some() {
         return Err(Error::config(
             "a migration covers every namespace, since a CRD does; leave out --namespace and --namespace-selector",
@@ -96,7 +94,6 @@ pub(super) async fn migrate(operator: Operator, mut options: Options) -> Result<
     }
     let operator = CheckedOperator::new(operator, &options)?;
     let ours = manifests::crds(&operator, &options);
-    options.connecting.rate.get_or_insert(MIGRATION_RATE);
     let connection = Connection::open(options.connecting, Telemetry::default()).await?;
     for crd in &ours {
         upgrade::migrate::migrate(&connection, &operator.name, Definition(crd)).await?;

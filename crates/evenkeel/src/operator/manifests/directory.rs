@@ -17,6 +17,7 @@ pub(super) const NOTICE: &str =
     "Written by the operator's `manifests` command. Run that again instead of editing this.";
 /// Below its comments, each line is a digest, a space and a path. Later releases must go on reading that.
 const RECORD: &str = ".evenkeel-files";
+const FORMAT: &str = "# Format: ";
 const RECORD_MEBIBYTES: u64 = 1;
 /// Of a file that the record names, or that is in the way.
 const FILE_MEBIBYTES: u64 = 64;
@@ -27,6 +28,13 @@ pub(super) type File = (String, String);
 /// Changes nothing if a file of the user's is in the way.
 pub(super) fn write(directory: &Path, files: &[File]) -> Result<()> {
     let record = read(&directory.join(RECORD), RECORD_MEBIBYTES)?.unwrap_or_default();
+    if record.lines().filter_map(|line| line.strip_prefix(FORMAT)).any(|format| format.trim() != "1") {
+        let path = directory.join(RECORD);
+        return Err(Error::config(format!(
+            "{} was written by a later release of evenkeel; upgrade, or choose another --output-dir",
+            path.display()
+        )));
+    }
     let earlier = entries(&record);
     let wanted: BTreeMap<&str, String> = files.iter().map(|(path, text)| (path.as_str(), digest(text))).collect();
     for name in wanted.keys().chain(earlier.keys()) {
@@ -46,7 +54,8 @@ pub(super) fn write(directory: &Path, files: &[File]) -> Result<()> {
         remove(directory, Path::new(name))?;
     }
     let lines: String = wanted.iter().map(|(name, digest)| format!("{digest} {name}\n")).collect();
-    put(&directory.join(RECORD), &format!("# The files that `manifests` may replace. Keep this with them.\n{lines}"))
+    let heading = "# The files that `manifests` may replace. Keep this with them.";
+    put(&directory.join(RECORD), &format!("{heading}\n{FORMAT}1\n{lines}"))
 }
 
 /// The digests by path. A path that leads out of the directory was not written by us.

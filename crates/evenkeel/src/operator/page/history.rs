@@ -3,7 +3,7 @@
 use super::runs::{PastAct, PastRun, Runs};
 use crate::{
     env::{self, Act, Happening, Observer, Phase},
-    model::{Destination, HashMap, Key, error::clip},
+    model::{CacheId, Destination, HashMap, Key, error::clip},
 };
 use evenkeel_core::{
     object::difference::Difference,
@@ -73,8 +73,8 @@ impl Observer for History {
         }
         let Happening::Primary { controller, key, phase } = happening else { return };
         match phase {
-            Phase::Started(started) => {
-                let run = begin(started);
+            Phase::Started(started, place_of) => {
+                let run = begin(started, place_of);
                 self.change(controller, |it| it.running.insert((*key).clone(), run));
             }
             Phase::Acted(act, place) => self.acted(controller, key, act, *place),
@@ -90,7 +90,8 @@ impl Observer for History {
     }
 }
 
-fn begin(Started { cause, waited, .. }: &Started) -> PastRun {
+fn begin(Started { cause, waited, .. }: &Started, place_of: impl Fn(CacheId) -> Option<Destination>) -> PastRun {
+    let place = if let Cause::Changed(news) = cause { place_of(news.cache) } else { None };
     let difference = match cause {
         Cause::Changed(news) => news
             .step
@@ -103,7 +104,7 @@ fn begin(Started { cause, waited, .. }: &Started) -> PastRun {
         started: env::wall_clock(),
         waited_seconds: waited.as_secs_f64(),
         took_seconds: 0.0,
-        cause: cause.to_string(),
+        cause: place.map_or_else(|| cause.to_string(), |place| format!("{cause} {place}")),
         changed_by: difference.as_ref().and_then(Difference::author).map(Into::into),
         changed_fields: difference.as_ref().map(Difference::fields).unwrap_or_default(),
         acts: Vec::new(),

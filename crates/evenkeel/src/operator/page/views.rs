@@ -174,21 +174,16 @@ pub(super) async fn object(inspector: &Inspector, history: &History, key: Key) -
     let (total_runs, runs) = history.of(runner.name(), |runs| runs.of(&key));
     let declared = runner.client.0.present();
     let waits = state.waits_on.iter().filter(|interest| !interest.is_in_a_state()).filter_map(|interest| {
-        let (cache, place) = &match declared.cache_by_id(interest.cache) {
-            Some(cache) => (cache.clone(), None),
-            None => {
-                let watched = runner.demand().watch_of_cache(interest.cache)?;
-                let place = watched.client.connection.destination();
-                (watched.cache, (place != declared.connection.destination()).then(|| place.to_string()))
-            }
-        };
+        let on_demand = || Some(runner.demand().watch_of_cache(interest.cache)?.cache);
+        let cache = &declared.cache_by_id(interest.cache).cloned().or_else(on_demand)?;
+        let place = runner.place_of(interest.cache).map(|place| place.to_string());
         let is_the_primary = place.is_none()
             && cache.kind().same_endpoint(&runner.controller.kind)
             && interest.subject == Subject::Key(key.clone());
         (!is_the_primary).then(|| Wait {
             relation: relation(&runner.controller.kind, &key, cache, &interest.subject),
             kind: cache.kind().to_string(),
-            place: place.clone(),
+            place,
             subject: interest.to_string(),
         })
     });

@@ -34,6 +34,7 @@ pub(super) struct PlannedRun {
 
 impl Plan {
     /// Whether every run succeeded, would change nothing, and asked for nothing that a plan cannot foresee.
+    /// It says nothing of the controllers that were left out.
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty()
     }
@@ -46,14 +47,14 @@ impl Plan {
     /// What `plan --output json` prints. Later releases only add members.
     pub fn to_json(&self) -> Value {
         let summary = json!({
-            "primaries": self.primaries,
+            "runs": self.primaries,
             "create": self.count(Act::Create),
             "change": self.count(Act::Change),
             "replace": self.count(Act::Replace),
             "delete": self.count(Act::Delete),
-            "restartPods": self.restarts(),
-            "failed": self.failed(),
-            "unforeseen": self.unforeseen(),
+            "restartsPods": self.restarts(),
+            "failedRuns": self.failed(),
+            "unforeseenRuns": self.unforeseen(),
         });
         let runs: Value = self.runs.iter().map(run_as_json).collect();
         json!({"version": FORMAT, "summary": summary, "runs": runs, "controllersLeftOut": self.left_out})

@@ -113,7 +113,7 @@ async fn a_primary_whose_secret_has_gone_says_why_it_waits(stage: Stage) {
     until("a reason and a remedy", async || {
         let events = stage.events("ReconcileFailed").await;
         let mut messages = events.iter().filter_map(|event| event.message.as_ref());
-        messages.any(|it| it.contains("remove it to give up") && it.contains("/far does not exist; make it"))
+        messages.any(|it| it.contains("abandon those children") && it.contains("/far does not exist; make it"))
     })
     .await;
 

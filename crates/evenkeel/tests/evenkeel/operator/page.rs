@@ -99,6 +99,11 @@ async fn what_is_in_another_cluster_is_shown_with_that_cluster() {
     assert_eq!(view["waitsOn"], json!([{"relation": "owned", "kind": "ConfigMap", "place": place, "subject": key}]));
     let action = format!("apply ConfigMap {key} {place}");
     assert!(view["runs"][0]["acts"].as_array().unwrap().iter().any(|act| act["action"] == action), "{view}");
+
+    elsewhere.other_puts("copy", "2").await;
+    puppet.next("a").await.done();
+    let view = eventually("the run", async || Some(api(address, &path).await).filter(|it| it["totalRuns"] == 2)).await;
+    assert_eq!(view["runs"][0]["cause"], format!("ConfigMap {key} changed {place}"));
 }
 
 #[tokio::test]

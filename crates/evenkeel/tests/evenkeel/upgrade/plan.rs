@@ -297,7 +297,7 @@ async fn children_are_planned_in_a_namespace_that_is_only_planned_and_in_another
     let plan = rig.plan(Controller::new("far", reconcile).owns_remotely()).await;
     let wanted =
         ["change Widget w".into(), format!("create Namespace {}-new", rig.namespace), "create ConfigMap inside".into()];
-    assert_eq!((headings(&plan), &plan.to_json()["summary"]["failed"]), (wanted.into(), &json!(0)), "{plan}");
+    assert_eq!((headings(&plan), &plan.to_json()["summary"]["failedRuns"]), (wanted.into(), &json!(0)), "{plan}");
     assert!(plan.to_string().contains("inside in the cluster far  (the server could not check it)"), "{plan}");
 }
 
@@ -336,7 +336,7 @@ async fn only_a_controller_that_allows_it_is_run() {
     let refusal = wild().plan(rig.options()).await.unwrap_err().to_string();
     assert!(refusal.contains("add `.plannable()`"), "{refusal}");
     let plan = wild().controller(copier()).plan(rig.options()).await.unwrap().to_json();
-    assert_eq!((&plan["controllersLeftOut"], &plan["summary"]["failed"]), (&json!(["wild"]), &json!(0)));
+    assert_eq!((&plan["controllersLeftOut"], &plan["summary"]["failedRuns"]), (&json!(["wild"]), &json!(0)));
 }
 
 #[tokio::test]
@@ -348,7 +348,24 @@ async fn the_command_exits_with_3_for_a_change_and_keeps_its_progress_out_of_the
     rig.other.create(rig.widget("w")).await.unwrap();
     let printed = call(&crd, &args).await;
     assert!(printed.status == 3 && printed.log.contains("1 of 1"), "{printed:?}");
-    assert_eq!(serde_json::from_str::<Value>(&printed.out).unwrap()["summary"]["create"], 1);
+
+    // Scripts rely on each of these names.
+    let plan: Value = serde_json::from_str(&printed.out).unwrap();
+    let summary = json!({
+        "runs": 1, "create": 1, "change": 0, "replace": 0, "delete": 0,
+        "restartsPods": 0, "failedRuns": 0, "unforeseenRuns": 0,
+    });
+    assert_eq!((&plan["version"], &plan["summary"]), (&json!(1), &summary));
+    let change = &plan["runs"][0]["changes"][0];
+    for (part, members) in [
+        (&plan, "controllersLeftOut runs summary version"),
+        (&plan["runs"][0], "changes controller failure primary unforeseen"),
+        (&plan["runs"][0]["primary"], "apiVersion kind name namespace"),
+        (change, "action checkedByServer cluster fields object restartsPods"),
+        (&change["fields"][0], "after hidden path"),
+    ] {
+        assert!(members.split(' ').all(|name| part.get(name).is_some()), "{part} lacks one of: {members}");
+    }
 }
 
 #[tokio::test]
@@ -390,7 +407,7 @@ async fn writes_that_take_two_steps_still_show_their_restarts() {
         "change Deployment env!",
     ];
     assert_eq!(
-        (headings(&plan), &plan.to_json()["summary"]["failed"]),
+        (headings(&plan), &plan.to_json()["summary"]["failedRuns"]),
         (wanted.map(String::from).into(), &json!(0)),
         "{plan}"
     );

@@ -85,3 +85,17 @@ fn a_record_or_a_file_past_the_limits_is_not_read() {
         manifests("").to("helm", folder.path()).fails(1, fault);
     }
 }
+
+#[test]
+fn a_record_of_format_1_is_read_and_a_later_one_is_left_alone() {
+    let folder = TempDir::new().unwrap();
+    let (old, record) = (folder.path().join("old.yaml"), folder.path().join(".evenkeel-files"));
+    fs::write(&old, "a").unwrap();
+    fs::write(&record, "# Format: 2\naf63dc4c8601ec8c old.yaml\n").unwrap();
+    manifests("").to("helm", folder.path()).fails(1, "a later release");
+    assert!(old.exists());
+
+    fs::write(&record, "# Format: 1\r\naf63dc4c8601ec8c old.yaml\r\n").unwrap();
+    manifests("").to("helm", folder.path()).succeeds();
+    assert!(!old.exists() && fs::read_to_string(&record).unwrap().contains("\n# Format: 1\n"));
+}

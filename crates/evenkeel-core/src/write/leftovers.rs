@@ -63,9 +63,12 @@ impl Intentions {
             places.iter().map(|place| place.destination.cluster.clone()).collect()
         };
         let (known, used) = (clusters(recorded), clusters(&self.tried));
-        // A new name that leads nowhere may be a misspelling of any cluster that the run has not used.
+        // A new name that leads nowhere may be a misspelling of any cluster that the run has not used. Home has no name.
         let may_be_misspelt = self.unsure_of_clusters.iter().any(|it| it.is_some() && !known.contains(it));
-        let may_be_meant = |place: &ChildScope| may_be_misspelt && !used.contains(&place.destination.cluster);
+        let may_be_meant = |place: &ChildScope| {
+            let cluster = &place.destination.cluster;
+            may_be_misspelt && cluster.is_some() && !used.contains(cluster)
+        };
         recorded.iter().filter(|place| self.has_left(place, declared) && !may_be_meant(place)).cloned().collect()
     }
 

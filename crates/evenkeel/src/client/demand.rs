@@ -181,7 +181,6 @@ impl Demand {
         visit(self.held.lock().kinds.take_up((cluster, version.into(), name.into()), env::now(), start))
     }
 
-    #[cfg(feature = "servers")]
     pub fn watch_of_cache(&self, id: CacheId) -> Option<Watched> {
         self.held.lock().watches.values().find(|watched| watched.cache.id == id).cloned()
     }

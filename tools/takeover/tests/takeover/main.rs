@@ -77,7 +77,7 @@ async fn a_finalizer() {
     let cluster = Cluster::shared().await.unwrap();
     let (account, user) = (install(cluster, "keeper").await, user_of(cluster).await);
     let mut old = Replica::released("keeper", account.config(), &["--install-namespace=keeper-system"]).await;
-    let key = Key::new(&cluster.namespace("kept").await.unwrap(), "kept");
+    let key = Key::new(cluster.namespace("kept").await.unwrap(), "kept");
     user.patch::<ConfigMap>(&key, Patch::apply(json!({"metadata": {"labels": {"kept": ""}}}))).await.unwrap();
     eventually("the finalizer", async || {
         user.get::<ConfigMap>(&key).await.unwrap().filter(|map| !map.finalizers().is_empty())

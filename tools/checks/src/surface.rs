@@ -162,7 +162,13 @@ fn names() -> Result<Vec<String>> {
             if is_one_of(&["env/metrics.rs"]) {
                 let kind = line.split_once(": ").and_then(|(_, rest)| rest.split_once(" = "));
                 lines.extend(kind.zip(literals.next()).map(|((kind, _), name)| format!("metric: {name} {kind}")));
-            } else if is_one_of(&["servers.rs", "page/routes.rs", "admission.rs", "converter.rs"]) {
+            } else if is_one_of(&[
+                "servers.rs",
+                "scraping/reviews.rs",
+                "page/routes.rs",
+                "admission.rs",
+                "converter.rs",
+            ]) {
                 lines.extend(
                     literals
                         .filter(|text| text.starts_with('/') && !text.ends_with(".css"))

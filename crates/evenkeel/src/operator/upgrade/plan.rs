@@ -54,7 +54,8 @@ async fn plan(operator: Operator, options: Options) -> Result<Plan> {
     }
     try_join_all(runners.iter().map(|runner| runner.client.0.synced())).await?;
 
-    let mut plan = Plan { left_out: left_out.iter().map(|it| it.name.to_string()).collect(), ..Plan::default() };
+    let left_out = left_out.iter().map(|it| it.name.to_string()).collect();
+    let mut plan = Plan { primaries: 0, runs: Vec::new(), left_out };
     for runner in &runners {
         run_all(runner, &mut plan).await?;
     }

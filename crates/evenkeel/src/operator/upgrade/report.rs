@@ -16,7 +16,6 @@ const LEAD: usize = 30;
 ///
 /// `Display` gives the text that the command `plan` prints. Both that and the JSON hide the values of each Secret
 /// that a run has read or written, unless it did so through [`Client::kube`](crate::Client::kube) or has transformed them.
-#[derive(Default)]
 pub struct Plan {
     pub(super) primaries: usize,
     /// Only those that have something to tell.

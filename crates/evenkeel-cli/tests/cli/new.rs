@@ -47,6 +47,12 @@ fn completions_name_the_commands_and_dev_needs_a_project() {
 /// Builds in the workspace's own target directory, where most dependencies are already.
 fn within<'a>(project: &Path, command: &'a mut Command) -> &'a mut Command {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    // `cargo test` sets these for this test. ring's build script watches them, so all above it would be built again.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_MANIFEST_", "CARGO_PKG_", "OUT_DIR"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
+            command.env_remove(name);
+        }
+    }
     command.current_dir(project).env("CARGO_TARGET_DIR", target).env("CARGO_PROFILE_DEV_DEBUG", "false")
 }
 

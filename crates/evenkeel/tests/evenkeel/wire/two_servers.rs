@@ -57,6 +57,7 @@ async fn a_lagging_server_takes_no_cache_backwards(servers: &Servers) {
     let late_comer = connect(second).await;
     assert_eq!(rig.value_in(&late_comer, "deleted").await.as_deref(), Some("1"), "the second server should lag");
     assert_eq!(rig.value_in(&client, "ours").await.as_deref(), Some("2"));
+    assert_eq!(rig.value_in(&client, "deleted").await, None);
 
     etcd_of_second.pause(false);
     assert_eq!(changes_so_far(rig, &client, &mut changes).await, ["ours: 1 -> 2"]);

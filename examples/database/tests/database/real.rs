@@ -76,6 +76,10 @@ async fn its_rights_are_these_and_no_more() {
 #[tokio::test]
 async fn a_volume_template_that_the_server_refuses_costs_no_set() {
     let (cluster, account) = shared().await;
+    // An older server, such as 1.30, refuses no volume template.
+    if cluster.client().unwrap().apiserver_version().await.unwrap().minor.parse::<u32>().unwrap() < 34 {
+        return;
+    }
     let (rig, _operator) = Rig::running(cluster, account).await;
     let old = rig.get::<StatefulSet>(NAME).await;
     rig.edit(json!({"storage": "-1Gi"})).await;
